@@ -1,0 +1,44 @@
+"""The `spot` command, which is also what `ray job submit` runs."""
+
+import os
+import sys
+
+import typer
+
+from jobs.commands import data, demo, models, reading, training
+from spotting.errors import SpotError
+
+app = typer.Typer(
+    help="Find and read the words in photographs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    reading.read,
+    reading.score,
+    data.prepare,
+    data.synth,
+    data.inspect,
+    data.pack,
+    training.train,
+    training.evaluate,
+    models.models,
+    models.export,
+    models.ui,
+    demo.demo,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        # Faults of the user's files, storage or tracking server get one line. Anything else is ours, and gets a trace.
+        if not isinstance(error, SpotError | OSError) and not type(error).__module__.startswith(("botocore", "mlflow")):
+            raise
+        sys.exit(f"spot: {' '.join(str(error).split())}")

@@ -1,0 +1,90 @@
+"""spot prepare, spot synth, spot inspect, spot pack."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+from jobs.commands.options import Json, Shards, ShardsOut
+from jobs.terminal import image_progress, note, print_json, print_table
+
+
+def prepare(
+    format: Annotated[str, typer.Argument(help="The label format: icdar.")],
+    source: Annotated[str, typer.Argument(help="The dataset's images.")],
+    out: ShardsOut,
+    labels: Annotated[str | None, typer.Option(help="The labels, where they are not under SOURCE.")] = None,
+    split: Annotated[str | None, typer.Option(help="train, val or test, for the whole source.")] = None,
+) -> None:
+    """Turn a labelled dataset into shards. Running it again resumes."""
+    from pipelines.prepare import prepare
+
+    with image_progress("Preparing") as progress:
+        manifest = prepare(format, source, out, labels=labels, split=split, progress=progress)
+    _print_manifest(out, manifest)
+
+
+def synth(
+    out: ShardsOut,
+    images: Annotated[int, typer.Option(min=1, help="How many scenes to render.")],
+    fonts: Annotated[list[str] | None, typer.Option(help="A folder of fonts; may be repeated.")] = None,
+    backgrounds: Annotated[list[str] | None, typer.Option(help="A folder of photographs without text.")] = None,
+    words: Annotated[list[str] | None, typer.Option(help="A word list.")] = None,
+    width: int = 640,
+    height: int = 480,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    split: Annotated[str, typer.Option(help="train, val or test.")] = "train",
+) -> None:
+    """Render labelled scenes to shards."""
+    from pipelines.synth import synth
+    from spotting.synth.assets import Assets
+
+    assets = Assets(tuple(fonts or ()), tuple(backgrounds or ()), tuple(words or ()))
+    with image_progress("Rendering") as progress:
+        manifest = synth(out, images, assets=assets, size=(width, height), seed=seed, split=split, progress=progress)
+    _print_manifest(out, manifest)
+
+
+def _print_manifest(out: str, manifest: dict[str, Any]) -> None:
+    splits = ", ".join(f"{count:,} {name}" for name, count in manifest["splits"].items())
+    print(f"{manifest['images']:,} images ({splits}) with {manifest['words']:,} words are in {out}.")
+    if manifest["rejected_images"] or manifest["rejected_labels"]:
+        rejected = f"{manifest['rejected_images']:,} images and {manifest['rejected_labels']:,} labels"
+        print(f"Rejected: {rejected}. `spot inspect` gives the reasons.")
+
+
+def inspect(
+    shards: Shards,
+    picture: Annotated[str | None, typer.Option(help="Where to save the samples; default: the work folder.")] = None,
+    samples: Annotated[int, typer.Option(min=1, max=60)] = 9,
+    as_json: Json = False,
+) -> None:
+    """Count what shards hold, and draw samples with their labels."""
+    from pipelines.inspect import sample_picture, summarise
+    from spotting import drawing, files
+    from spotting.shards import Shards
+
+    opened = Shards.open(shards)
+    summary = summarise(opened)
+    picture = picture or str(files.home() / "pictures" / f"shards-{opened.identity}.jpg")
+    drawing.save(sample_picture(opened, samples), picture)
+    if as_json:
+        print_json(summary | {"picture": picture})
+        return
+    print_table(summary["splits"])
+    print("\nRejects:" if summary["rejects"] else "\nNothing was rejected.")
+    if summary["rejects"]:
+        print_table(summary["rejects"])
+    print(f"\nSamples: {picture}")
+
+
+def pack(
+    kind: Annotated[Literal["fonts", "backgrounds"], typer.Argument()],
+    source: Annotated[str, typer.Argument(help="A folder of fonts or photographs.")],
+    out: Annotated[str, typer.Argument(help="The folder to write the copies to.")],
+) -> None:
+    """Make small copies of the renderer's fonts or backgrounds."""
+    from spotting.synth.pack import pack_backgrounds, pack_fonts
+
+    note(f"Packing {source}")
+    kept, unusable = (pack_fonts if kind == "fonts" else pack_backgrounds)(source, out)
+    print(f"{kept:,} {kind} are in {out}; {unusable:,} could not be used.")

@@ -1,0 +1,106 @@
+"""spot train, spot evaluate."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jobs.commands.options import MODEL_HELP, Json, Shards
+from jobs.terminal import image_progress, note, print_json, print_table, progress_bar
+
+if TYPE_CHECKING:
+    from spotting.training.run import Run
+
+
+def train(
+    recipe: Annotated[str, typer.Argument(help="A shipped recipe's name, or a TOML file.")],
+    more_data: Annotated[list[str] | None, typer.Argument(metavar="[SHARDS]...", hidden=True)] = None,
+    data: Annotated[list[str] | None, typer.Option(metavar="SHARDS...", help="Folders of shards.")] = None,
+    start: Annotated[str | None, typer.Option("--from", help=f"Start from this model. {MODEL_HELP}")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Default: one for each GPU, or one.")] = None,
+    name: Annotated[str | None, typer.Option(help="Default: made from the recipe, the data and --from.")] = None,
+    storage: Annotated[str | None, typer.Option(help="Where runs lie; default: $SPOT_STORAGE or $SPOT_HOME.")] = None,
+    local: Annotated[bool, typer.Option("--local", help="Train in this process, without Ray or MLflow.")] = False,
+    steps: Annotated[int | None, typer.Option(min=1, help="A budget in steps, in place of the recipe's.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="A budget in wall time, in place of the recipe's.")] = None,
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")] = None,
+    pause_after: Annotated[float, typer.Option(metavar="MINUTES", min=0, help="Checkpoint and stop by then.")] = 0,
+) -> None:
+    """Train a model, log it to MLflow and register it. Running it again resumes."""
+    from jobs.recipe_files import load_recipe
+    from pipelines.registry import find_model
+    from spotting import SpotError, files
+    from spotting.training.run import Run
+
+    if local and (workers or 1) > 1:
+        raise SpotError("--local trains in one process; leave out --workers")
+    budget = [f"steps={steps or 0}", f"minutes={minutes or 0}"] if steps or minutes else []
+    run = Run.open(
+        load_recipe(recipe, [*budget, *(settings or [])]),
+        [*(data or []), *(more_data or [])],
+        find_model(start) if start else None,
+        name,
+        storage or os.environ.get("SPOT_STORAGE") or str(files.home()),
+    )
+    registered = run_training(run, workers, local, 60 * pause_after)
+    if not run.is_finished:
+        print(f"Run {run.name} is paused. The same command resumes it.")
+        return
+    print(f"Model: {run.model}")
+    if registered:
+        print(f"Registered: {registered}")
+
+
+def run_training(run: "Run", workers: int | None, local: bool = False, pause_after: float = 0) -> str | None:
+    """Returns the registered model's URI, if there is one."""
+    from spotting import files
+
+    state = "is finished already" if run.is_finished else "resumes" if files.exists(run.checkpoint) else "starts"
+    note(f"Run {run.name} {state}")
+    with progress_bar("Training") as show:
+        if not local:
+            from pipelines.train import train
+
+            return train(run, _TerminalReporter(show), workers, pause_after)
+        if not run.is_finished:
+            from spotting.training.local import train_locally
+
+            train_locally(run, _TerminalReporter(show), pause_after)
+    return None
+
+
+class _TerminalReporter:
+    def __init__(self, show: Callable[[float, str], None]) -> None:
+        self._show = show
+
+    def progress(self, step: int, share: float, metrics: dict[str, float]) -> None:
+        self._show(
+            share, f"step {step:,}, loss {metrics['loss']:.3f}, {metrics['speed/images_per_second']:.0f} images/s"
+        )
+
+    def validated(self, step: int, scores: dict[str, float], picture: object) -> None:
+        found, read = scores["val/detection_hmean"], scores["val/end_to_end_hmean"]
+        note(f"Validation H-mean at step {step:,}: detection {found:.1f}, end to end {read:.1f}")
+
+
+def evaluate(
+    shards: Shards,
+    model: Annotated[str | None, typer.Option(help=f"{MODEL_HELP} Default: glass-fast.")] = None,
+    predictions: Annotated[str | None, typer.Option(help="Result rows: a Parquet folder or JSON Lines.")] = None,
+    split: Annotated[str | None, typer.Option(help="Default: test, else val.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure detection and end-to-end H-mean."""
+    from pipelines.evaluate import evaluate
+
+    with image_progress("Evaluating") as progress:
+        report = evaluate(shards, model, predictions=predictions, split=split, progress=progress)
+    (print_json if as_json else print_report)(report)
+
+
+def print_report(report: dict[str, Any]) -> None:
+    subject = report.get("model") or report["predictions"]
+    print(f"{subject} on the {report['split']} split: {report['images']:,} images, {report['truths']:,} words")
+    print(f"Protocol: {report['protocol']}")
+    print_table([{"task": task.replace("_", " "), **report[task]} for task in ("detection", "end_to_end")])

@@ -1,0 +1,59 @@
+"""Results go to standard output; progress and notes go to standard error."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+_LOG_SECONDS = 15
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False), flush=True)
+
+
+def print_table(rows: Sequence[dict[str, Any]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    columns = list({name: None for row in rows for name in row})
+    table = Table(*(name.replace("_", " ") for name in columns), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(str(row.get(name, ""))) for name in columns))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Gives a function of the share done and a detail. In a log, such as a Ray job's, it prints a line now and then."""
+    if not sys.stderr.isatty():
+        logged = time.monotonic()
+
+        def log(share: float, detail: str) -> None:
+            nonlocal logged
+            if time.monotonic() - logged > _LOG_SECONDS:
+                logged = time.monotonic()
+                note(f"{title}: {share:.0%}, {detail}")
+
+        yield log
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (title, progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn())
+    with progress.Progress(*columns, "{task.description}", console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting", total=1)
+        yield lambda share, detail: bar.update(task, completed=share, description=detail)
+
+
+@contextmanager
+def image_progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    with progress_bar(title) as show:
+        yield lambda done, total: show(done / max(total, 1), f"{done:,} of {total:,} images")

@@ -1,0 +1,85 @@
+"""Runs plain Python work on Ray Data. Each payload is one task, and results come back as they finish."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import cv2
+import pyarrow as pa
+import ray
+import ray.data
+
+from pipelines.cluster import Cluster
+from spotting import Spotter
+from spotting.errors import SpotError
+from spotting.models.folder import ModelFolder
+
+Payload = TypeVar("Payload")
+Outcome = TypeVar("Outcome")
+# Left alone, Ray Data retries a crashed actor's task for ever.
+_CRASH_RETRIES = 3
+
+
+def in_tasks(work: Callable[[Payload], Outcome], payloads: Sequence[Payload]) -> Iterator[Outcome]:
+    if payloads:
+        yield from _outcomes(payloads, lambda block: _apply(work, block), num_cpus=1, max_retries=_CRASH_RETRIES)
+
+
+def with_spotters(
+    cluster: Cluster,
+    model: ModelFolder,
+    min_score: float | None,
+    work: Callable[[Spotter, Payload], Outcome],
+    payloads: Sequence[Payload],
+) -> Iterator[Outcome]:
+    """As `in_tasks`, on a worker for each GPU or else each core. A worker loads the model once."""
+    if not payloads:
+        return
+    threads = max(1, min(cluster.cpus // cluster.gpus, cluster.smallest_node_cpus, 8)) if cluster.gpus else 1
+    contents, device = ray.put(model.contents()), "cuda" if cluster.gpus else "cpu"
+
+    class Worker:
+        def __init__(self) -> None:
+            folder = ModelFolder.from_files(ray.get(contents))
+            self._spotter = Spotter.load(folder.path, device=device, threads=threads, min_score=min_score)
+
+        def __call__(self, block: pa.Table) -> pa.Table:
+            return _apply(lambda payload: work(self._spotter, payload), block)
+
+    workers = min(cluster.gpus or max(cluster.cpus, 1), len(payloads))
+    yield from _outcomes(
+        payloads,
+        Worker,
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
+        num_cpus=threads,
+        num_gpus=min(cluster.gpus, 1),
+        max_restarts=_CRASH_RETRIES,
+        max_task_retries=_CRASH_RETRIES,
+    )
+
+
+def _outcomes(payloads: Sequence[Any], call: Any, **options: Any) -> Iterator[Any]:
+    dataset = ray.data.from_arrow([_block([payload]) for payload in payloads])
+    mapped = dataset.map_batches(call, batch_size=None, batch_format="pyarrow", **options)
+    for block in mapped.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        for outcome in _unpacked(block):
+            if isinstance(outcome, SpotError):
+                raise outcome
+            yield outcome
+
+
+def _apply(work: Callable[[Any], Any], block: pa.Table) -> pa.Table:
+    """A SpotError travels as a value, so that the user gets its one line and not Ray's traceback."""
+    cv2.setNumThreads(0)
+    try:
+        return _block([work(payload) for payload in _unpacked(block)])
+    except SpotError as error:
+        return _block([error])
+
+
+def _block(values: list[Any]) -> pa.Table:
+    return pa.table({"pickled": pa.array(map(pickle.dumps, values), pa.large_binary())})
+
+
+def _unpacked(block: pa.Table) -> list[Any]:
+    return [pickle.loads(value) for value in block["pickled"].to_pylist()]

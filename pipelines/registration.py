@@ -1,0 +1,69 @@
+"""Registers a finished run's model in MLflow."""
+
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow
+from mlflow.models import ModelSignature
+from mlflow.types.schema import Array, ColSpec, DataType, Object, Property, Schema
+
+import spotting
+from pipelines.tracking import TrackedRun
+from spotting.geometry import RotatedBox
+from spotting.models.folder import ModelFolder
+from spotting.training.run import Run
+
+ALIAS = "candidate"
+_READING_NEEDS = ("fsspec", "numpy", "opencv-python-headless", "openvino", "pandas", "pillow", "pillow-heif", "shapely")
+_WORD = Object(
+    [
+        Property("text", DataType.string),
+        Property("score", DataType.double),
+        Property("box", Object([Property(name, DataType.double) for name in RotatedBox._fields])),
+        Property("polygon", Array(Array(DataType.double))),
+    ]
+)
+SIGNATURE = ModelSignature(
+    Schema([ColSpec(DataType.binary, "image")]),
+    Schema(
+        [
+            *(ColSpec(DataType.long, name, required=False) for name in ("width", "height")),
+            ColSpec(Array(_WORD), "words"),
+            *(ColSpec(DataType.string, name) for name in ("text", "model")),
+            ColSpec(DataType.string, "error", required=False),
+        ]
+    ),
+)
+
+
+def register(run: Run, tracked: TrackedRun) -> str:
+    """Register under the recipe's name, once however often it is called. Returns the version's `models:/` URI."""
+    client, name = tracked.client, run.recipe.name
+    versions = client.search_model_versions(f"run_id = '{tracked.id}'")
+    if not versions:
+        folder = ModelFolder.find(run.model)
+        tags = {"run": run.name, "model": folder.identity, "data": " ".join(shards.identity for shards in run.data)}
+        tags |= {metric: str(value) for metric, value in run.notes()["scores"].items() if metric.endswith("hmean")}
+        with mlflow.start_run(tracked.id):
+            versions = [mlflow.register_model(_log_model(folder, name), name, tags=tags)]
+        client.set_registered_model_alias(name, ALIAS, versions[0].version)
+    return f"models:/{name}/{versions[0].version}"
+
+
+def _log_model(folder: ModelFolder, name: str) -> str:
+    needs = _READING_NEEDS if folder.graphs else (*_READING_NEEDS, "torch", "safetensors")
+    with tempfile.TemporaryDirectory() as staging:
+        # The library travels with the model: it is on no package index, where its name could be anyone's.
+        library = Path(staging, "spotting")
+        shutil.copytree(Path(spotting.__file__).parent, library, ignore=shutil.ignore_patterns("__pycache__"))
+        folder.copy_to(model := f"{staging}/model")
+        return mlflow.pyfunc.log_model(
+            name=name,
+            python_model=str(Path(__file__).with_name("pyfunc_model.py")),
+            artifacts={"model": model},
+            code_paths=[str(library)],
+            signature=SIGNATURE,
+            pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in needs],
+        ).model_uri

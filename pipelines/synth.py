@@ -1,0 +1,53 @@
+"""Rendered scenes to shards."""
+
+import hashlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pipelines.prepare import check_split
+from pipelines.progress import Progress, no_progress
+from pipelines.shard_writing import PlannedShard, write_shards
+from spotting import images
+from spotting.errors import SpotError
+from spotting.scenes import shard_row
+from spotting.synth.assets import Assets
+from spotting.synth.renderer import TURNED_SHARE, shared_renderer
+from spotting.tables import Row
+
+_SHARD_PIXELS = 2**27
+_MIN_SIDE, _MAX_SIDE = 64, 4096
+
+
+def synth(
+    out: str,
+    count: int,
+    *,
+    assets: Assets | None = None,
+    size: tuple[int, int] = (640, 480),
+    seed: int = 0,
+    split: str = "train",
+    progress: Progress = no_progress,
+) -> dict[str, Any]:
+    """Render `count` scenes of `size` (width, height). Returns the manifest."""
+    check_split(split)
+    if not all(_MIN_SIDE <= side <= _MAX_SIDE for side in size):
+        raise SpotError(f"a scene's width and height must be from {_MIN_SIDE} to {_MAX_SIDE}")
+    assets = (assets or Assets()).absolute()
+    shared_renderer(assets, TURNED_SHARE)
+    shards = min(count, -(-count * size[0] * size[1] // _SHARD_PIXELS))
+    render = partial(_rows, assets, size, seed, split)
+    shares = [range(number, count, shards) for number in range(shards)]
+    plan = [PlannedShard(f"{split}-{share.start:05d}.parquet", len(share), partial(render, share)) for share in shares]
+    fingerprint = hashlib.sha256(repr((count, assets, size, seed, split)).encode()).hexdigest()
+    return write_shards(out, "synth", fingerprint, plan, progress)
+
+
+def _rows(assets: Assets, size: tuple[int, int], seed: int, split: str, numbers: range) -> Iterator[Row]:
+    renderer = shared_renderer(assets, TURNED_SHARE)
+    for number in numbers:
+        # The split is part of the seed, so that a test set never repeats a training set's scenes.
+        scene = renderer.render(np.random.default_rng([seed, number, *split.encode()]), *size).with_cut_words_ignored()
+        yield shard_row(f"{split}-{seed}-{number:08d}.jpg", "synth", split, images.encode(scene.image), scene.labels)

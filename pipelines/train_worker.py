@@ -1,0 +1,95 @@
+"""What each Ray Train worker runs: the library's loop, fed by Ray Data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import cv2
+import pyarrow as pa
+import ray.data
+import safetensors.numpy
+from PIL import Image
+from ray.util.queue import Queue
+
+from spotting.errors import SpotError
+from spotting.models import Batch
+from spotting.training.batches import BatchSource
+from spotting.training.run import Run
+
+_STEPS_PER_DATASET = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Shares:
+    """What each training worker has: threads and CPUs of its own, and tasks that make its batches."""
+
+    threads: int
+    cpus: float
+    feeders: int
+    feeder_cpus: float
+
+
+class QueueReporter:
+    """Passes each report to the driver, which alone writes to the terminal and to MLflow."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+
+    def progress(self, step: int, share: float, metrics: dict[str, float]) -> None:
+        self._queue.put(("progress", step, share, metrics))
+
+    def validated(self, step: int, scores: dict[str, float], picture: Image.Image) -> None:
+        self._queue.put(("validated", step, scores, picture))
+
+
+def work(config: dict[str, Any]) -> None:
+    import ray.train.torch
+    import torch
+
+    from spotting.training.loop import train
+
+    run: Run = config["run"]
+    shares: Shares = config["shares"]
+    rank = ray.train.get_context().get_world_rank()
+    torch.set_num_threads(shares.threads)
+    cv2.setNumThreads(0)
+    try:
+        train(
+            run,
+            lambda step: batches_from(run.batches(), rank, step, shares),
+            QueueReporter(config["queue"]),
+            ray.train.torch.get_device(),
+            config["pause_after"],
+        )
+    except SpotError as error:
+        config["queue"].put(("failed", error))
+        raise
+
+
+def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares) -> Iterator[Batch]:
+    """Each worker has a stream of its own that starts at the restored step, so a restart replays nothing."""
+    shared = ray.put(source)
+    for start in count(first_step, _STEPS_PER_DATASET):
+        steps = ray.data.range(_STEPS_PER_DATASET, override_num_blocks=_STEPS_PER_DATASET // 4)
+        steps.context.execution_options.preserve_order = True
+        batch_bytes = 4 * source.recipe.images_per_step * source.recipe.image_size**2
+        steps.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+            object_store_memory=16 * shares.feeders * batch_bytes + 2**25
+        )
+        made = steps.map_batches(
+            _make_batches,
+            fn_args=(shared, rank, start),
+            batch_size=None,
+            batch_format="pyarrow",
+            num_cpus=shares.feeder_cpus,
+            compute=ray.data.TaskPoolStrategy(size=shares.feeders),
+        )
+        for block in made.iter_batches(batch_size=None, batch_format="pyarrow"):
+            yield from (safetensors.numpy.load(packed) for packed in block["batch"].to_pylist())
+
+
+def _make_batches(block: pa.Table, source: ray.ObjectRef, rank: int, start: int) -> pa.Table:
+    cv2.setNumThreads(0)
+    batches = (ray.get(source).batch(rank, start + offset) for offset in block["id"].to_pylist())
+    return pa.table({"batch": pa.array(map(safetensors.numpy.save, batches), pa.large_binary())})

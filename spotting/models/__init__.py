@@ -1,0 +1,43 @@
+"""The one model interface: targets and losses for a batch, words for an image.
+
+An architecture has a NumPy side, which data workers and CPU readers use without importing PyTorch,
+and a network, whose stages an engine runs either as PyTorch modules or as exported graphs.
+"""
+
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from spotting.errors import SpotError
+from spotting.models.config import ModelConfig
+from spotting.results import Word
+
+if TYPE_CHECKING:
+    from spotting.models.network import Network
+    from spotting.scenes import Scene
+
+Batch = dict[str, np.ndarray]
+
+
+class Engine(Protocol):
+    def run(self, stage: str, *inputs: np.ndarray) -> list[np.ndarray]:
+        """Run one stage. The outputs are valid until the same thread runs that stage again."""
+
+
+class Architecture(Protocol):
+    def targets(self, scenes: "list[Scene]", rng: np.random.Generator) -> Batch:
+        """What the losses need besides the images."""
+
+    def network(self) -> "Network":
+        """A network with fresh weights."""
+
+    def predict(self, engine: Engine, image: np.ndarray, min_score: float) -> list[Word]:
+        """The words of an RGB image (height, width, 3), in any order."""
+
+
+def architecture(config: ModelConfig) -> Architecture:
+    if config.architecture == "glass-fast":
+        from spotting.models.glass_fast import GlassFast
+
+        return GlassFast(config)
+    raise SpotError(f"unknown architecture {config.architecture!r}; this release has glass-fast")

@@ -1,0 +1,55 @@
+"""Exports a model's stages to ONNX. The graphs hold no weights: they point into the safetensors file."""
+
+import contextlib
+import io
+import json
+import logging
+import warnings
+
+import onnx
+import torch
+from onnx import TensorProto, helper
+
+from spotting.models.folder import WEIGHTS, ModelFolder
+from spotting.models.network import Stage, load_network
+
+
+def export_graphs(folder: ModelFolder) -> None:
+    network, stored = load_network(folder), folder.weights.read_bytes()
+    for name, stage in network.stages().items():
+        model = _trace(network.get_submodule(name), stage)
+        _point_into_weights(model.graph, f"{name}.", stored)
+        (folder.path / f"{name}.onnx").write_bytes(model.SerializeToString())
+
+
+def _trace(module: torch.nn.Module, stage: Stage) -> onnx.ModelProto:
+    shapes = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in stage.free_axes)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        # Optimising would fold weights into new tensors. The engine does that when it loads the graph.
+        program = torch.onnx.export(module, stage.example, dynamic_shapes=shapes, optimize=False, opset_version=20)
+    assert program is not None
+    model = program.model_proto
+    # The exporter's notes quote source paths, and outweigh the graph.
+    del model.graph.value_info[:]
+    for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
+        del part.metadata_props[:]
+    return model
+
+
+def _point_into_weights(graph: onnx.GraphProto, prefix: str, stored: bytes) -> None:
+    data_start = 8 + int.from_bytes(stored[:8], "little")
+    header = json.loads(stored[8:data_start])
+    casts = []
+    for tensor in graph.initializer:
+        if (entry := header.get(prefix + tensor.name)) is None:
+            continue
+        start, end = entry["data_offsets"]
+        onnx.external_data_helper.set_external_data(tensor, WEIGHTS, data_start + start, end - start)
+        tensor.ClearField("raw_data")
+        if entry["dtype"] == "F16":
+            casts.append(helper.make_node("Cast", [f"{tensor.name}.half"], [tensor.name], to=TensorProto.FLOAT))
+            tensor.name, tensor.data_type = f"{tensor.name}.half", TensorProto.FLOAT16
+    nodes = [*casts, *graph.node]
+    del graph.node[:]
+    graph.node.extend(nodes)

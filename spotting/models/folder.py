@@ -1,0 +1,84 @@
+"""A model on disk: `config.json`, `weights.safetensors` and an ONNX graph for each stage. No pickle."""
+
+import atexit
+import hashlib
+import json
+import shutil
+import tempfile
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+from spotting import files
+from spotting.errors import SpotError
+from spotting.models.config import ModelConfig
+
+FORMAT_VERSION = 1
+DEFAULT_MODEL = "glass-fast"
+CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+SHIPPED = Path(__file__).parent.parent / "weights"
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+
+    @classmethod
+    def find(cls, model: str) -> "ModelFolder":
+        """A shipped name or a folder. A remote folder is copied for the life of the process."""
+        shipped = sorted(config.parent.name for config in SHIPPED.glob(f"*/{CONFIG}"))
+        if model in shipped:
+            return cls(SHIPPED / model)
+        if model.startswith("models:/"):
+            raise SpotError(f"{model}: load a registered model with pipelines.registry.load_spotter")
+        if not all(files.exists(files.join(model, name)) for name in (CONFIG, WEIGHTS)):
+            raise SpotError(f"{model}: not a model folder, nor a shipped model ({', '.join(shipped)})")
+        if files.is_local(model):
+            return cls(Path(files.absolute(model)))
+        return cls.from_files({entry.relative: files.read_bytes(entry.path) for entry in files.walk(model)})
+
+    @classmethod
+    def from_files(cls, contents: dict[str, bytes]) -> "ModelFolder":
+        """A temporary folder, from what `contents` gave in another process."""
+        folder = cls(Path(tempfile.mkdtemp(prefix="spot-model-")))
+        atexit.register(shutil.rmtree, folder.path, ignore_errors=True)
+        for name, content in contents.items():
+            (folder.path / Path(name).name).write_bytes(content)
+        return folder
+
+    def contents(self) -> dict[str, bytes]:
+        """The config comes last, so that a copy made in this order is a model only once it is whole."""
+        return {path.name: path.read_bytes() for path in (*self.graphs.values(), self.weights, self.path / CONFIG)}
+
+    def copy_to(self, location: str) -> None:
+        for name, content in self.contents().items():
+            files.write_bytes(files.join(location, name), content)
+
+    @property
+    def weights(self) -> Path:
+        return self.path / WEIGHTS
+
+    @property
+    def graphs(self) -> dict[str, Path]:
+        return {path.stem: path for path in sorted(self.path.glob("*.onnx"))}
+
+    @cached_property
+    def config(self) -> ModelConfig:
+        try:
+            stored = json.loads((self.path / CONFIG).read_text("utf-8-sig"))
+            if (version := stored.pop("format_version")) > FORMAT_VERSION:
+                raise SpotError(f"{self.path}: a model of format {version}, from a later release; upgrade spotting")
+            return ModelConfig(**stored)
+        except (ValueError, TypeError, KeyError) as error:
+            raise SpotError(f"{self.path / CONFIG}: not a model's config ({error})") from error
+
+    @cached_property
+    def identity(self) -> str:
+        """The architecture and a digest of the weights and config: the same wherever the model is copied."""
+        digest = hashlib.sha256(self.weights.read_bytes())
+        digest.update(json.dumps(json.loads((self.path / CONFIG).read_bytes()), sort_keys=True).encode())
+        return f"{self.config.architecture}@{digest.hexdigest()[:12]}"
+
+
+def config_file(config: ModelConfig) -> bytes:
+    return json.dumps({"format_version": FORMAT_VERSION, **asdict(config)}, indent=2).encode() + b"\n"

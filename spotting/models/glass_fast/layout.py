@@ -1,0 +1,35 @@
+"""The shapes that the detector, the reader, their targets and their decoding agree on.
+
+The detector works at stride 8 and describes 2 x 2 cells of 4 pixels at each position. A cell in a word's core, the
+middle of its strip, describes the rotated box that fits the word there. But for DIRECTION, every field is the same
+when the word is read upside down, so a wrong guess at the direction never spoils the box.
+"""
+
+import numpy as np
+
+from spotting import outlines
+
+STRIDE, CELL = 8, 4
+SIZE_MULTIPLE = 64
+
+CORE = 0  # logit that the cell is in a core
+OFFSET = slice(1, 3)  # to the centre line, in word heights
+LOG_HEIGHT = 3  # log(height / BASE_HEIGHT)
+REACH = 4  # along the line to the nearer end, in word heights, at most MAX_REACH
+SLANT = 5  # tangent of the angle by which the word's ends lean
+AXIS = slice(6, 8)  # cosine and sine of twice the line's angle on screen
+DIRECTION = slice(8, 10)  # its dot product with a direction is the logit that the word reads that way
+FIELDS = 10
+
+BASE_HEIGHT, MAX_REACH = 24.0, 2.0
+
+CROP_HEIGHT, CROP_WIDTH = 32, 128
+CONTEXT_HEIGHT, STEP = 4, 4  # the reader's feature rows, and crop pixels to each of its steps
+CROP_MARGINS = np.array([0.15, 0.15, 0.06, 0.06])
+MAX_ASPECT, MAX_SPANS = 7.0, 16
+
+
+def spans(regions: np.ndarray) -> np.ndarray:
+    """(N,): how many CROP_WIDTHs each word needs."""
+    lengths, heights = outlines.sizes(regions)
+    return np.clip(np.ceil(lengths / heights / MAX_ASPECT), 1, MAX_SPANS).astype(np.int64)

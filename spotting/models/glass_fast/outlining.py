@@ -1,0 +1,119 @@
+"""The outline head: joins the boxes of a core's cells into one word's outline. All words are fitted at once.
+
+Points and directions are complex numbers, x + iy.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from spotting.models.glass_fast import layout
+from spotting.models.glass_fast.layout import CELL
+from spotting.outlines import RIBS
+
+_CORE_LOGIT = -0.4
+_LEAST_PEAK = 0.55
+_LEAST_BOW = 0.12  # in word heights; a word that bends less is straight
+_POWERS = np.arange(4)
+_STIFFNESS = np.diag([1e-6, 1e-4, 2e-3, 2e-2])
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    outlines: np.ndarray  # (N, 2, RIBS, 2)
+    curved: np.ndarray  # (N,)
+    scores: np.ndarray  # (N,) mean chance of being core
+    certainty: np.ndarray  # (N,) logit that the word reads this way and not upside down
+
+    def __getitem__(self, chosen: np.ndarray) -> "Found":
+        return Found(self.outlines[chosen], self.curved[chosen], self.scores[chosen], self.certainty[chosen])
+
+
+class _Cores:
+    """The P cells of N cores, sorted by core."""
+
+    def __init__(self, owners: np.ndarray, chances: np.ndarray) -> None:
+        self.owners, self.chances = owners, chances
+        self.starts = np.flatnonzero(np.diff(owners, prepend=-1))
+
+    def mean(self, values: np.ndarray, weights: np.ndarray | float = 1.0) -> np.ndarray:
+        weights = (self.chances**2 * weights).reshape(-1, *[1] * (values.ndim - 1))
+        return np.add.reduceat(values * weights, self.starts) / np.add.reduceat(weights, self.starts)
+
+    def largest(self, values: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(values, self.starts)
+
+
+def find_outlines(fields: np.ndarray) -> Found:
+    """`fields` is the detector's output for one image, (h, w, 2 * 2 * FIELDS). A connected core is one word."""
+    cells = fields.reshape(*fields.shape[:2], 2, 2, layout.FIELDS)
+    is_core = (cells[..., layout.CORE] > _CORE_LOGIT).swapaxes(1, 2).reshape(2 * len(fields), -1)
+    labels = cv2.connectedComponents(is_core.view(np.uint8), connectivity=4)[1].ravel()
+    places = np.flatnonzero(is_core)
+    if not len(places):
+        return Found(np.zeros((0, 2, RIBS, 2), np.float32), np.zeros(0, bool), np.zeros(0), np.zeros(0))
+    places = places[np.argsort(labels[places], kind="stable")]
+    rows, columns = np.divmod(places, is_core.shape[1])
+    boxes = cells[rows // 2, columns // 2, rows % 2, columns % 2].astype(np.float64)
+    cores = _Cores(labels[places] - 1, 1 / (1 + np.exp(-boxes[:, layout.CORE])))
+    found = _fit(cores, (columns + 0.5 + 1j * (rows + 0.5)) * CELL, boxes)
+    return found[cores.largest(cores.chances) > _LEAST_PEAK]
+
+
+def _fit(cores: _Cores, positions: np.ndarray, boxes: np.ndarray) -> Found:
+    owners = cores.owners
+    offsets, axes, directions = (boxes[:, part] @ (1, 1j) for part in (layout.OFFSET, layout.AXIS, layout.DIRECTION))
+    heights = layout.BASE_HEIGHT * np.exp(boxes[:, layout.LOG_HEIGHT].clip(-2, 4))
+    centres = positions + offsets * heights
+    height, middle = cores.mean(heights), cores.mean(centres)
+
+    # A short word's axis comes from its cells' angles, a long one's from how they lie.
+    spread = (centres - middle[owners]) / height[owners]
+    heading = np.exp(0.5j * np.angle(cores.mean(axes + spread**2)))
+    certainty = cores.mean((directions * heading.conj()[owners]).real)
+    heading = np.where(certainty < 0, -heading, heading)
+
+    # In each word's own frame, in word heights, the centre line is a cubic through the centres and their slopes.
+    local = spread * heading.conj()[owners]
+    slopes = np.tan((np.angle(axes * heading.conj()[owners] ** 2) / 2).clip(-1.25, 1.25))
+    extent = np.maximum(cores.largest(np.abs(local.real)), 1.0)
+    x, level = local.real / extent[owners], 1 / (1 + slopes**2)
+    values, gradients = _cubic_terms(x)
+    gradients = gradients * (level / extent[owners])[:, None]
+    normal = cores.mean(values[:, :, None] * values[:, None] + gradients[:, :, None] * gradients[:, None])
+    moments = cores.mean(values * local.imag[:, None] + gradients * (slopes * level)[:, None])
+    cubic = np.linalg.solve(normal + _STIFFNESS / extent[:, None, None] ** 2, moments[..., None])
+
+    reach = boxes[:, layout.REACH].clip(0, layout.MAX_REACH) * heights / height[owners] * np.sqrt(level)
+    start, end = (side * _far_end(cores, side * local.real, reach) for side in (-1, 1))
+    along = np.linspace(start, end, RIBS, axis=1)
+    values, gradients = _cubic_terms(along / extent[:, None])
+    line = along + 1j * (values @ cubic)[..., 0]
+    tangents = 1 + 1j * (gradients @ cubic)[..., 0] / extent[:, None]
+
+    chord = np.linspace(line[:, 0], line[:, -1], RIBS, axis=1)
+    curved = np.abs(line - chord).max(1) > _LEAST_BOW
+    line = np.where(curved[:, None], line, chord + (line - chord).mean(1, keepdims=True))
+    tangents = np.where(curved[:, None], tangents, line[:, -1:] - line[:, :1])
+
+    taper = cores.mean(local.real * (heights / height[owners] - 1)) / (cores.mean(local.real**2) + 0.2)
+    slant = cores.mean(boxes[:, layout.SLANT]).clip(-1, 1)
+    half_ribs = tangents / np.abs(tangents) * (1j + slant[:, None]) * (1 + taper[:, None] * along).clip(0.5, 1.5) / 2
+    edges = (
+        np.stack([line - half_ribs, line + half_ribs], 1) * (heading * height)[:, None, None] + middle[:, None, None]
+    )
+    outlines = np.stack([edges.real, edges.imag], -1).astype(np.float32)
+    return Found(outlines, curved, cores.mean(cores.chances), np.abs(certainty))
+
+
+def _cubic_terms(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(..., 4) twice: 1, x, x^2 and x^3, and their derivatives."""
+    values = np.stack([np.ones_like(x), x, x * x, x * x * x], -1)
+    return values, values[..., [0, 0, 1, 2]] * _POWERS
+
+
+def _far_end(cores: _Cores, along: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Where each word stops as `along` grows, by the cells of that half; the nearest to the end count most."""
+    behind = cores.largest(along)[cores.owners] - along
+    return np.maximum(cores.mean(along + reach, np.exp(-4 * behind) * (along >= 0) + 1e-12), 0.1)

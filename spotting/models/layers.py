@@ -1,0 +1,80 @@
+"""Building blocks that the architectures share. Feature maps are (batch, channels, height, width)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def conv(inputs: int, outputs: int, stride: int | tuple[int, int] = 1, kernel: int = 3) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        norm = nn.BatchNorm2d(channels)
+        nn.init.constant_(norm.weight, 0.2)
+        self.body = nn.Sequential(conv(channels, channels), nn.Conv2d(channels, channels, 3, 1, 1, bias=False), norm)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.relu(self.body(features) + features, inplace=True)
+
+
+class FeaturePyramid(nn.Module):
+    """Merges maps, finest first and each half the size of the last, into one at the finest scale."""
+
+    def __init__(self, inputs: list[int], channels: int) -> None:
+        super().__init__()
+        self.lateral = nn.ModuleList(nn.Conv2d(count, channels, 1, bias=False) for count in inputs)
+        self.merge = nn.ModuleList(conv(channels, channels) for _ in inputs[:-1])
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        merged = self.lateral[-1](maps[-1])
+        for level in reversed(range(len(self.merge))):
+            # CUDA's autocast would widen the upsampling, and all that follows it, to single precision.
+            upsampled = F.interpolate(merged, scale_factor=2.0).to(merged.dtype)
+            merged = self.merge[level](self.lateral[level](maps[level]) + upsampled)
+        return merged
+
+
+class InterleavedAttention(nn.Module):
+    """GLASS's fusion (equations 1 to 3): two maps of C channels become one of 2C."""
+
+    def __init__(self, channels: int, blocks: int = 8) -> None:
+        super().__init__()
+        self.queries = nn.Parameter(torch.randn(blocks, 2 * channels // blocks, 1) * 0.02)
+        self.norm = nn.BatchNorm2d(2 * channels)
+        self.mix = nn.Conv2d(2 * channels, 2 * channels, 1)
+
+    def forward(self, global_features: Tensor, local_features: Tensor) -> Tensor:
+        count, channels, height, width = local_features.shape
+        # Channels last, so that interleaving is one copy: (words, height, width, 2C).
+        joined = torch.stack([global_features.permute(0, 2, 3, 1), local_features.permute(0, 2, 3, 1)], -1).flatten(3)
+        blocks = joined.reshape(count, height * width, len(self.queries), -1).transpose(1, 2)
+        attention = (blocks @ self.queries).transpose(2, 3).softmax(3)  # (words, blocks, 1, positions)
+        summary = (attention @ blocks).reshape(count, 2 * channels, 1, 1)
+        return joined.permute(0, 3, 1, 2) + self.mix(F.relu(self.norm(summary)))
+
+
+class SequenceBlock(nn.Module):
+    """A pre-norm transformer layer over (words, steps, channels)."""
+
+    def __init__(self, channels: int, heads: int = 4) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm = nn.LayerNorm(channels)
+        self.project = nn.Linear(channels, 3 * channels)
+        self.gather = nn.Linear(channels, channels)
+        hidden = channels * 5 // 2
+        self.feed = nn.Sequential(
+            nn.LayerNorm(channels), nn.Linear(channels, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, channels)
+        )
+
+    def forward(self, steps: Tensor) -> Tensor:
+        query, key, value = (
+            part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in self.project(self.norm(steps)).chunk(3, 2)
+        )
+        attention = (query @ key.transpose(2, 3) * query.shape[3] ** -0.5).softmax(3)
+        steps = steps + self.gather((attention @ value).transpose(1, 2).flatten(2))
+        return steps + self.feed(steps)

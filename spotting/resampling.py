@@ -1,0 +1,54 @@
+"""Resampling arrays with OpenCV, in the coordinates of `spotting.geometry`."""
+
+import math
+
+import cv2
+import numpy as np
+
+from spotting import outlines
+from spotting.geometry import scaling, translation
+
+
+def halved(image: np.ndarray) -> np.ndarray:
+    height, width = (max(1, side // 2) for side in image.shape[:2])
+    return cv2.resize(image[: height * 2, : width * 2], (width, height), interpolation=cv2.INTER_AREA)
+
+
+def resized(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Halving first is as clean as area averaging, and several times faster."""
+    while image.shape[1] >= 2 * width and image.shape[0] >= 2 * height:
+        image = halved(image)
+    return image if image.shape[:2] == (height, width) else cv2.resize(image, (width, height))
+
+
+def warp(image: np.ndarray, matrix: np.ndarray, scale: float, size: tuple[int, ...]) -> np.ndarray:
+    """Warp onto a black canvas of `size` (width, height) by a homography that enlarges about `scale` times."""
+    while scale < 0.6:
+        image, matrix, scale = halved(image), matrix @ scaling(2, 2), scale * 2
+    # OpenCV puts pixel centres at whole numbers.
+    return cv2.warpPerspective(image, translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5), size)
+
+
+def straightened(array: np.ndarray, regions: np.ndarray, height: int, width: int) -> np.ndarray:
+    """(N, height, width, channels): each outline's region of `array`, laid straight. Edges repeat outwards."""
+    levels = outlines.pyramid_levels(regions, height)
+    grids = outlines.sampling_grid(regions, *outlines.grid_weights(height, width))
+    cuts = np.empty((len(regions), height, width, array.shape[2]), array.dtype)
+    for index, (level, region) in enumerate(zip(levels.tolist(), regions.reshape(len(regions), -1, 2), strict=True)):
+        # Only the word's surroundings are halved, on the same lattice as if the whole array were.
+        step = 2**level
+        (left, right), (top, bottom) = (
+            _span(low, high, step, side)
+            for low, high, side in zip(region.min(0).tolist(), region.max(0).tolist(), array.shape[1::-1], strict=True)
+        )
+        patch = array[top:bottom, left:right]
+        for _ in range(level):
+            patch = halved(patch)
+        grid = cv2.subtract(grids[index] / step, (left / step + 0.5, top / step + 0.5, 0, 0))
+        cuts[index] = cv2.remap(patch, grid, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return cuts
+
+
+def _span(low: float, high: float, step: int, side: int) -> tuple[int, int]:
+    start = max(0, min(math.floor(low / step) - 1, side // step - 1))
+    return start * step, max(math.ceil(high / step) + 1, start + 1) * step

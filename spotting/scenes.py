@@ -1,0 +1,47 @@
+"""An image with its labels, and its row in a shard."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spotting import images, outlines
+from spotting.labels import Label
+
+
+@dataclass(slots=True)
+class Scene:
+    image: np.ndarray  # (height, width, 3) RGB
+    labels: list[Label]
+
+    def outlines(self) -> np.ndarray:
+        return outlines.from_polygons([label.polygon for label in self.labels if label.polygon is not None])
+
+    def whole_words(self) -> np.ndarray:
+        """(words,): whether each word lies inside the image, but for a sliver."""
+        inner = outlines.grown(self.outlines(), np.full(4, -0.15))
+        return ((inner >= 0) & (inner <= self.image.shape[1::-1])).all((1, 2, 3))
+
+    def with_cut_words_ignored(self) -> "Scene":
+        marked = zip(self.labels, self.whole_words().tolist(), strict=True)
+        return Scene(self.image, [replace(label, ignore=label.ignore or not whole) for label, whole in marked])
+
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> "Scene":
+        """Labels in a shard refer to the stored pixels."""
+        return cls(images.decode(row["image"], as_stored=True), [Label.from_row(word) for word in row["words"]])
+
+
+def shard_row(id: str, source: str, split: str, image: bytes, labels: list[Label]) -> dict[str, Any]:
+    """Raises ImageError unless the image decodes."""
+    width, height = images.checked_size(image)
+    words = [label.to_row() for label in labels]
+    return {
+        "id": id,
+        "source": source,
+        "split": split,
+        "image": image,
+        "width": width,
+        "height": height,
+        "words": words,
+    }

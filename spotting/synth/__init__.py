@@ -1,0 +1,1 @@
+"""The renderer: an endless source of labelled scenes."""

@@ -1,0 +1,26 @@
+"""Random draws that NumPy's generator lacks or does slowly."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def pick(rng: np.random.Generator, options: Sequence[T]) -> T:
+    return options[int(rng.random() * len(options))]
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return low * math.exp(rng.random() * math.log(high / low))
+
+
+def colour(rng: np.random.Generator, brightness: float) -> np.ndarray:
+    """(3,): a grey, muted or vivid RGB colour of about that brightness, 0 to 255."""
+    tint = rng.normal(0, pick(rng, (3, 8, 30, 80)), 3)
+    return np.clip(brightness + tint - tint @ LUMA, 0, 255)
+
+
+LUMA = np.array([0.299, 0.587, 0.114])

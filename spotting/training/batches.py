@@ -1,0 +1,97 @@
+"""From rows and a seed to a batch, the same under Ray Data and under a DataLoader. Needs no PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spotting import outlines
+from spotting.geometry import rotation, scaling, translation
+from spotting.labels import Label
+from spotting.models import Batch, architecture
+from spotting.resampling import warp
+from spotting.scenes import Scene
+from spotting.shards import Split
+from spotting.synth.camera import photographed
+from spotting.synth.chance import log_uniform, pick
+from spotting.synth.renderer import Renderer, draw_angle, shared_renderer
+from spotting.tables import Row
+from spotting.training.recipe import Recipe
+
+_SMALLEST_LEGIBLE = 7  # pixels high
+
+
+@dataclass(frozen=True)
+class BatchSource:
+    """Each worker's batch for each step, as a function of those two numbers. So a resumed run repeats no batch."""
+
+    recipe: Recipe
+    data: tuple[Split, ...]
+
+    def batch(self, rank: int, step: int) -> Batch:
+        seed = [self.recipe.seed, rank, step]
+        rng = np.random.default_rng([*seed, 1])
+        stored = rng.binomial(self.recipe.images_per_step, 1 - self.recipe.rendered_share) if self.data else 0
+        # A small dataset is seen more often for its size, so that a large one does not drown it.
+        odds = np.array(self.recipe.data_weights or [len(split) ** 0.5 for split in self.data])
+        counts = rng.multinomial(stored, odds / odds.sum()).tolist() if self.data else []
+        rows = [row for split, count in zip(self.data, counts, strict=True) for row in split.draw(rng, count)]
+        return make_batch(rows, seed, self.recipe)
+
+
+def make_batch(rows: list[Row], seed: Sequence[int], recipe: Recipe) -> Batch:
+    """A random view of each row, and rendered scenes up to the batch size: `images` (B, S, S, 3) and the targets."""
+    rng, size = np.random.default_rng(seed), recipe.image_size
+    renderer = shared_renderer(recipe.assets, recipe.turned_share)
+    scenes = [_augmented(Scene.from_row(row), rng, recipe, renderer) for row in rows]
+    scenes += [renderer.render(rng, size, size) for _ in range(recipe.images_per_step - len(rows))]
+    return {"images": np.stack([scene.image for scene in scenes]), **architecture(recipe.model).targets(scenes, rng)}
+
+
+def _augmented(scene: Scene, rng: np.random.Generator, recipe: Recipe, renderer: Renderer) -> Scene:
+    angle = draw_angle(rng, recipe.turned_share)
+    view = _view(scene, rng, recipe, angle)
+    if rng.random() < recipe.extra_text_share:
+        renderer.add_text(
+            rng, view, 1 + int(rng.uniform(2, 12) * (recipe.image_size / 512) ** 2), log_uniform(rng, 8, 20), angle
+        )
+    elif rng.random() < 0.6:
+        return view
+    # A photograph has been through one camera already.
+    return Scene(photographed(rng, view.image, 10), view.labels)
+
+
+def _view(scene: Scene, rng: np.random.Generator, recipe: Recipe, angle: float) -> Scene:
+    """A turned, scaled square of the scene, mostly near a word."""
+    size, extent = recipe.image_size, np.array(scene.image.shape[1::-1], np.float64)
+    # Text that is known to be somewhere, but not where, makes the whole image unfit to learn background from.
+    everywhere = Label("", extent * np.array([[0, 0], [1, 0], [1, 1], [0, 1]]), ignore=True)
+    labels = [everywhere if label.polygon is None else label for label in scene.labels]
+    legible = [label.polygon for label in labels if not label.ignore and label.polygon is not None]
+
+    zoom = log_uniform(rng, 0.65, 1.6) if rng.random() < 0.85 else log_uniform(rng, 1.6, 4)
+    scale = recipe.model.search_scale(*scene.image.shape[1::-1]) * zoom
+    centre = rng.uniform(0.1, 0.9, 2) * extent
+    if legible and rng.random() < 0.75:
+        centre = pick(rng, legible).mean(0) + rng.uniform(-0.33, 0.33, 2) * size / scale
+    squeeze, shear = log_uniform(rng, 0.85, 1.18), np.eye(3)
+    shear[0, 1], shear[1, 0] = rng.normal(0, 0.05, 2)
+    pose = rotation(angle) @ shear @ scaling(scale * squeeze, scale / squeeze)
+    matrix = translation(size / 2, size / 2) @ pose @ translation(*-centre)
+
+    view = Scene(warp(scene.image, matrix, scale, (size, size)), [label.mapped(matrix) for label in labels])
+    regions = view.outlines()
+    lengths, heights = outlines.sizes(regions)
+    shows = ((regions.max((1, 2)) > 0) & (regions.min((1, 2)) < size)).all(1)
+    view.labels = [
+        replace(label, ignore=label.ignore or not _can_be_read(label, length, height))
+        for label, length, height, visible in zip(view.labels, lengths, heights, shows, strict=True)
+        if visible
+    ]
+    return view
+
+
+def _can_be_read(label: Label, length: float, height: float) -> bool:
+    """Several letters in a box taller than it is long are stacked, or labelled from the wrong corner."""
+    is_stacked = len(label.text) > 2 and height > 1.5 * length
+    return bool(label.text) and height >= _SMALLEST_LEGIBLE and not is_stacked

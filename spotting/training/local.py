@@ -1,0 +1,63 @@
+"""Training in this process, fed by a DataLoader, with neither Ray nor MLflow."""
+
+import json
+from collections.abc import Iterator
+from itertools import count
+
+import cv2
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from spotting import drawing, files
+from spotting.models import Batch
+from spotting.spotter import usable_cores
+from spotting.training.batches import BatchSource
+from spotting.training.loop import train
+from spotting.training.reporting import Reporter
+from spotting.training.run import Run
+
+
+def train_locally(run: Run, reporter: Reporter, pause_after: float = 0) -> None:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    # A GPU needs every spare core to feed it. On a CPU, making a batch takes a fraction of a step.
+    loaders = max(1, usable_cores() - 2) if device.type == "cuda" else usable_cores() // 6
+
+    def batches_from(step: int) -> Iterator[dict[str, Tensor]]:
+        loader = DataLoader(
+            _Batches(run.batches()),
+            batch_size=None,
+            sampler=count(step),
+            num_workers=loaders,
+            pin_memory=device.type == "cuda",
+            in_order=run.recipe.replay == 1,
+        )
+        return iter(loader)
+
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(0)
+    try:
+        train(run, batches_from, _Recording(run, reporter), device, pause_after)
+    finally:
+        cv2.setNumThreads(threads)
+
+
+class _Batches(Dataset[Batch]):
+    def __init__(self, source: BatchSource) -> None:
+        self._source = source
+
+    def __getitem__(self, step: int) -> Batch:
+        return self._source.batch(0, step)
+
+
+class _Recording:
+    """Keeps each validation in the run's folder, in place of MLflow."""
+
+    def __init__(self, run: Run, reporter: Reporter) -> None:
+        self._folder, self.progress, self._reporter = files.join(run.folder, "validation"), reporter.progress, reporter
+
+    def validated(self, step: int, scores: dict[str, float], picture: Image.Image) -> None:
+        drawing.save(picture, files.join(self._folder, f"{step:08d}.jpg"))
+        files.write_bytes(files.join(self._folder, f"{step:08d}.json"), json.dumps(scores, indent=2).encode())
+        self._reporter.validated(step, scores, picture)

@@ -1,0 +1,69 @@
+"""Everything that decides what a run learns."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from spotting.errors import SpotError
+from spotting.models.config import ModelConfig
+from spotting.synth.assets import Assets
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recipe:
+    """The settings are explained in docs/training.md."""
+
+    name: str
+    model: ModelConfig = field(default_factory=ModelConfig)
+    seed: int = 0
+
+    steps: int = 0
+    minutes: float = 0.0
+
+    images_per_step: int = 8
+    words_per_step: int = 96
+    image_size: int = 256
+    rendered_share: float = 0.5
+    data_weights: tuple[float, ...] = ()
+    turned_share: float = 0.35
+    extra_text_share: float = 0.4
+    assets: Assets = field(default_factory=Assets)
+    replay: int = 1
+
+    learning_rate: float = 2e-3
+    weight_decay: float = 0.05
+    warmup_share: float = 0.02
+    decay_share: float = 0.7
+    ema: float = 0.999
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+
+    checkpoint_minutes: float = 3.0
+    validations: int = 5
+    validation_images: int = 200
+    export: bool = True
+
+    def __post_init__(self) -> None:
+        shares = ("rendered_share", "turned_share", "extra_text_share", "warmup_share", "decay_share", "ema")
+        positive = ("images_per_step", "words_per_step", "image_size", "replay", "learning_rate", "validations")
+        faults = [
+            *(f"{name} must be from 0 to 1" for name in shares if not 0 <= getattr(self, name) <= 1),
+            *(f"{name} must be over 0" for name in positive if not getattr(self, name) > 0),
+            *(f"{name} must not be negative" for name in ("steps", "minutes", "seed") if getattr(self, name) < 0),
+        ]
+        if not (self.steps or self.minutes):
+            faults.append("set a budget in steps or minutes")
+        if self.image_size % 64 or self.image_size < 128:
+            faults.append("image_size must be a multiple of 64, from 128")
+        if any(weight <= 0 for weight in self.data_weights):
+            faults.append("data_weights must be over 0")
+        if faults:
+            raise SpotError(f"recipe {self.name}: {'; '.join(faults)}")
+
+    def progress(self, step: int, seconds: float) -> float:
+        """The share of the budget that is spent, by whichever of steps and minutes runs out first."""
+        by_steps = step / self.steps if self.steps else 0.0
+        return min(1.0, max(by_steps, seconds / 60 / self.minutes if self.minutes else 0.0))
+
+    def learning_rate_at(self, progress: float) -> float:
+        """A linear rise, a plateau and a linear fall."""
+        rise, fall = progress / max(self.warmup_share, 1e-9), (1 - progress) / max(self.decay_share, 1e-9)
+        return self.learning_rate * min(1.0, rise + 0.02, fall + 0.005)

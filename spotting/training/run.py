@@ -1,0 +1,115 @@
+"""A run: what it learns from, and its folder in storage."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from typing import Any
+
+from spotting import files
+from spotting.errors import SpotError
+from spotting.models import architecture
+from spotting.models.folder import CONFIG, ModelFolder
+from spotting.shards import Shards
+from spotting.synth.renderer import Renderer
+from spotting.tables import Row
+from spotting.training.batches import BatchSource
+from spotting.training.recipe import Recipe
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    """Its folder holds `run.json`, `checkpoint.safetensors`, `start/` if it starts from a model, and then `model/`."""
+
+    name: str
+    folder: str
+    recipe: Recipe
+    data: tuple[Shards, ...]
+    start: str | None
+    """The identity of the model it starts from."""
+
+    @classmethod
+    def open(
+        cls, recipe: Recipe, data: Sequence[str], start: ModelFolder | None, name: str | None, storage: str
+    ) -> "Run":
+        """Begin a run, or find it again. Everything that can be checked before training is checked here."""
+        recipe = replace(recipe, assets=recipe.assets.absolute(), model=start.config if start else recipe.model)
+        shards = tuple(Shards.open(location) for location in data)
+        origin = start.identity if start else None
+        purpose = {"recipe": asdict(recipe), "data": [part.identity for part in shards], "from": origin}
+        digest = hashlib.sha256(json.dumps(purpose, sort_keys=True).encode()).hexdigest()
+        name = name or f"{recipe.name}-{digest[:8]}"
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise SpotError(f"run name {name!r}: use letters, digits, '.', '_' and '-'")
+        run = cls(name, files.join(files.absolute(storage), "runs", name), recipe, shards, origin)
+        run._check()
+        if not files.exists(run._file("run.json")):
+            if start:
+                start.copy_to(run.start_model)
+            run.note(format_version=FORMAT_VERSION, digest=digest, **purpose)
+        elif run.notes()["format_version"] > FORMAT_VERSION:
+            raise SpotError(f"{run.folder}: a run from a later release; upgrade spotting")
+        elif changed := _differences(run.notes(), json.loads(json.dumps(purpose))):
+            raise SpotError(f"run {name} exists with another {', '.join(changed)}; choose another --name")
+        return run
+
+    def _check(self) -> None:
+        architecture(self.recipe.model)
+        Renderer(self.recipe.assets)
+        learned = self.batches().data
+        for shards in self.data:
+            shards.split("train", "val")
+        if self.data and not learned:
+            self.data[0].split("train")
+        if not self.data and self.recipe.rendered_share == 0:
+            raise SpotError("nothing to learn from: give --data, or a rendered_share over 0")
+        if self.recipe.data_weights and len(self.recipe.data_weights) != len(learned):
+            raise SpotError(f"data_weights needs one weight for each of the {len(learned)} datasets with train rows")
+
+    def batches(self) -> BatchSource:
+        return BatchSource(self.recipe, tuple(part.for_training() for part in self.data if "train" in part.splits))
+
+    def validation_rows(self) -> Iterator[Row]:
+        for shards in self.data:
+            yield from islice(shards.validation_rows(), -(-self.recipe.validation_images // len(self.data)))
+
+    def _file(self, name: str) -> str:
+        return files.join(self.folder, name)
+
+    @property
+    def checkpoint(self) -> str:
+        return self._file("checkpoint.safetensors")
+
+    @property
+    def start_model(self) -> str:
+        return self._file("start")
+
+    @property
+    def model(self) -> str:
+        return self._file("model")
+
+    @property
+    def is_finished(self) -> bool:
+        return files.exists(files.join(self.model, CONFIG))
+
+    def notes(self) -> dict[str, Any]:
+        return json.loads(files.read_bytes(self._file("run.json")))
+
+    def note(self, **facts: Any) -> None:
+        known = self.notes() if files.exists(self._file("run.json")) else {}
+        files.write_bytes(self._file("run.json"), json.dumps(known | facts, indent=2).encode())
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    """Only what was stored is compared, so that a run outlives a release that adds a setting."""
+    changed = []
+    for name in stored.keys() & wanted.keys():
+        if isinstance(stored[name], dict):
+            changed += _differences(stored[name], wanted[name])
+        elif stored[name] != wanted[name]:
+            changed.append(name)
+    return sorted(changed)

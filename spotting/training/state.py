@@ -1,0 +1,74 @@
+"""All that a run needs to go on: weights, their average, the optimisers and the budget spent."""
+
+import copy
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from spotting.models.network import Network, has_fast_bfloat16, placed
+from spotting.training.optimizer import make_optimizers
+from spotting.training.recipe import Recipe
+
+FORMAT_VERSION = 1
+
+
+class TrainingState:
+    def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
+        self.device = device
+        self.is_mixed = recipe.precision == "bf16" or (recipe.precision == "auto" and has_fast_bfloat16(device))
+        self.network = placed(network, device).train()
+        self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
+        dtype = torch.bfloat16 if self.is_mixed else torch.float32
+        self.optimizers = make_optimizers(self.network, recipe.weight_decay, dtype)
+        self.step, self.seconds = 0, 0.0
+        self._ema = recipe.ema
+        self._current, self._averaged = (
+            [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
+            for module in (self.network, self.average)
+        )
+
+    def update(self, learning_rate: float) -> None:
+        """Take one step along the gradients."""
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 5.0)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = learning_rate
+            optimizer.step()
+            optimizer.zero_grad()
+        self.step += 1
+        # Early on, the average looks back over the last tenth of the run.
+        torch._foreach_lerp_(self._averaged, self._current, max(1 - self._ema, 9 / (self.step + 9)))
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack(torch._foreach_norm(self._current)).isfinite().all())
+
+    def to_bytes(self) -> bytes:
+        tensors = {"step": torch.tensor(self.step), "seconds": torch.tensor(self.seconds, dtype=torch.float64)}
+        tensors |= self.network.state_dict(prefix="network.") | self.average.state_dict(prefix="average.")
+        for number, optimizer in enumerate(self.optimizers):
+            for index, moments in optimizer.state_dict()["state"].items():
+                tensors |= {f"optimizer{number}.{index}.{name}": value for name, value in moments.items()}
+        plain = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        return safetensors.torch.save(plain, {"format_version": str(FORMAT_VERSION)})
+
+    def restore(self, checkpoint: bytes) -> None:
+        tensors = safetensors.torch.load(checkpoint)
+
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+        self.step, self.seconds = int(tensors["step"]), float(tensors["seconds"])
+        self.network.load_state_dict(under("network."))
+        self.average.load_state_dict(under("average."))
+        for number, optimizer in enumerate(self.optimizers):
+            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+            state = {}
+            for index, weight in enumerate(weights):
+                # Fused kernels need each moment laid out like its weight.
+                if moments := under(f"optimizer{number}.{index}."):
+                    state[index] = {
+                        name: torch.empty_like(weight).copy_(value) if value.shape == weight.shape else value
+                        for name, value in moments.items()
+                    }
+            optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})

@@ -1,0 +1,53 @@
+"""Scores a model on validation rows, and chooses its threshold there."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image
+
+from spotting import drawing
+from spotting.metrics import Tally, tally
+from spotting.models.config import ModelConfig
+from spotting.models.network import Network
+from spotting.runtime.torch_engine import TorchEngine
+from spotting.scenes import Scene
+from spotting.spotter import Spotter
+from spotting.tables import Row
+
+_THRESHOLDS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7)
+_FEWEST_WORDS_TO_CHOOSE = 300
+_PICTURES = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    """Counts at `min_score`, and the first images with their words drawn."""
+
+    tally: Tally
+    min_score: float
+    picture: Image.Image
+
+
+def validate(network: Network, config: ModelConfig, rows: Iterable[Row]) -> Validation | None:
+    """None without rows. With too few words to choose a threshold, the config's stands."""
+    tallies = dict.fromkeys(sorted({*_THRESHOLDS, config.min_score}), Tally())
+    spotter = Spotter(replace(config, min_score=min(tallies)), "validation", lambda _: TorchEngine(network))
+    shown = []
+    for row in rows:
+        scene = Scene.from_row(row)
+        words = spotter.read(scene.image).words
+        for threshold in tallies:
+            tallies[threshold] += tally(scene.labels, [word.to_row() for word in words if word.score >= threshold])
+        if len(shown) < _PICTURES:
+            shown.append((scene.image, words))
+    if not shown:
+        return None
+    chosen = config.min_score
+    if tallies[chosen].truths >= _FEWEST_WORDS_TO_CHOOSE:
+        # The curve is flat and noisy at its top, so take the middle of the top.
+        hmeans = np.array([counts.scores()["end_to_end"]["hmean"] for counts in tallies.values()])
+        top = np.flatnonzero(hmeans >= hmeans.max() - 0.7)
+        chosen = list(tallies)[top[len(top) // 2]]
+    pictures = [drawing.draw(image, [word for word in words if word.score >= chosen], 640) for image, words in shown]
+    return Validation(tallies[chosen], chosen, drawing.contact_sheet(pictures))
