@@ -10,6 +10,7 @@ from unittest import mock
 
 import ray
 import ray.data
+from ray.util.annotations import RayDeprecationWarning
 
 from spotting import files
 from spotting.errors import SpotError
@@ -37,6 +38,7 @@ def connect() -> Cluster:
 def _start() -> None:
     address = os.environ.get("RAY_ADDRESS")
     warnings.filterwarnings("ignore", module=r"ray(\.|$)")
+    warnings.filterwarnings("ignore", category=RayDeprecationWarning)
     # Ray puts the current folder first on its workers' import path, where a user's `jobs.py` would hide ours.
     with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty if address else _work_folder()):
         if address:

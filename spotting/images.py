@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import pillow_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from spotting import files
@@ -13,9 +12,8 @@ from spotting.errors import ImageError
 
 MAX_PIXELS = 256_000_000
 MAX_BYTES = 512 * 2**20
-_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "GIF", "BMP", "JPEG2000", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "GIF", "BMP", "JPEG2000", "PPM")
 
-pillow_heif.register_heif_opener()
 # Pillow's own limit would refuse a 200-megapixel phone photograph.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
@@ -36,12 +34,22 @@ def fetch(location: str) -> bytes:
         raise
 
 
+def _formats(content: bytes) -> tuple[str, ...]:
+    """The HEIF plug-in is a large library, so only a file that may need it loads it."""
+    if content[4:8] != b"ftyp":
+        return _FORMATS
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return ("HEIF", *_FORMATS)
+
+
 @contextmanager
 def _opened(content: bytes) -> Iterator[Image.Image]:
     if not content:
         raise ImageError("the file is empty")
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
+        with Image.open(io.BytesIO(content), formats=_formats(content)) as picture:
             if picture.width * picture.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             # The further frames of a camera's MPO file are previews and depth maps.

@@ -39,8 +39,9 @@ def to_polygons(outlines: np.ndarray) -> np.ndarray:
 
 def sizes(outlines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each word's length along its centre line, and its mean height; neither is under one pixel."""
-    lengths = np.linalg.norm(np.diff(outlines.mean(1), axis=1), axis=-1).sum(1)
-    heights = np.linalg.norm(outlines[:, 1] - outlines[:, 0], axis=-1).mean(1)
+    centres, ribs = (outlines[:, 0] + outlines[:, 1]) / 2, outlines[:, 1] - outlines[:, 0]
+    steps = centres[:, 1:] - centres[:, :-1]
+    lengths, heights = np.hypot(steps[..., 0], steps[..., 1]).sum(1), np.hypot(ribs[..., 0], ribs[..., 1]).sum(1) / RIBS
     return np.maximum(lengths, 1), np.maximum(heights, 1)
 
 

@@ -11,16 +11,16 @@ _NOISE_SIDE, _NOISE_SPREAD = 1024, 24
 
 
 def photographed(rng: np.random.Generator, image: np.ndarray, small_text: float) -> np.ndarray:
-    """Degrade an image, but only so far that words `small_text` pixels high mostly stay legible."""
+    """Degrade an image, but only so far that capitals `small_text` pixels high mostly stay legible."""
     height, width = image.shape[:2]
     if rng.random() < 0.4:
         light = rng.uniform(110, 255, (int(rng.integers(2, 6)), int(rng.integers(2, 6)), 1)).repeat(3, 2)
         image = cv2.multiply(image, cv2.resize(light.astype(np.uint8), (width, height)), scale=1 / 215)
-    softness, kind = min(small_text, 40) * rng.uniform(0.3, 1), rng.random()
+    softness, kind = 1.3 * max(min(small_text, 30) - 3, 0) * rng.uniform(0.3, 1), rng.random()
     if kind < 0.22:
-        image = cv2.GaussianBlur(image, (0, 0), 0.3 + softness * 0.06)
+        image = cv2.GaussianBlur(image, (0, 0), 0.25 + softness * 0.06)
     elif kind < 0.44:
-        image = cv2.filter2D(image, -1, _streak(rng, min(2 + softness * 0.26, 9)))
+        image = cv2.filter2D(image, -1, _streak(rng, min(1.5 + softness * 0.26, 9)))
     elif kind < 0.6:
         shrink = 1.1 + softness * 0.07
         small = (max(1, round(width / shrink)), max(1, round(height / shrink)))

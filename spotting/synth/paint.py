@@ -38,14 +38,14 @@ def paint(rng: np.random.Generator, image: np.ndarray, sheet: Sheet, placement: 
             frame = colour(rng, rng.uniform(0, 255)).tolist()
             cv2.polylines(painted, outline, True, frame, max(1, round(size * rng.uniform(0.03, 0.15))), cv2.LINE_AA)
 
-    contrast = min(log_uniform(rng, 35, 260) + 1.3 * clutter, max(ground, 255 - ground))
+    contrast = min(log_uniform(rng, 35, 260) + 1.3 * clutter + 3 * max(16 - size, 0), max(ground, 255 - ground))
     shade = pick(rng, [shade for shade in (ground - contrast, ground + contrast) if -1 < shade < 256])
     opposite = rng.uniform(0, 60) if shade > 128 else rng.uniform(195, 255)
     for mask, brightness, opacity in _effects(rng, ink, size, shade, opposite):
         painted = _blend(painted, _coat(rng, region.shape, brightness, 0), mask, opacity)
     painted = _blend(painted, _coat(rng, region.shape, shade, contrast * 0.25), ink, 1.0)
 
-    if (sigma := size * rng.uniform(0, 0.085)) > 0.4 and rng.random() < 0.3:
+    if (sigma := (size - 4) * rng.uniform(0, 0.09)) > 0.4 and rng.random() < 0.3:
         # Only the surroundings of the ink lose focus, so that no edge of the region gives the text away.
         reach = int(3 * sigma) * 2 + 3
         near = cv2.blur(cv2.dilate(ink, np.ones((reach, reach), np.uint8)), (reach, reach))

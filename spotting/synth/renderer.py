@@ -39,14 +39,14 @@ class Renderer:
 
     def render(self, rng: np.random.Generator, width: int, height: int) -> Scene:
         scene = Scene(self._backgrounds.draw(rng, width, height), [])
-        smallest, angle, kind = log_uniform(rng, 7, 22), draw_angle(rng, self._turned_share), rng.random()
+        smallest, angle, kind = log_uniform(rng, 8, 22), draw_angle(rng, self._turned_share), rng.random()
         if kind < 0.05:
             self._add_page(rng, scene, smallest, angle)
         elif kind < 0.13:
             self.add_text(rng, scene, int(rng.integers(0, 3)), smallest, angle)
         else:
             self.add_text(rng, scene, 1 + int(rng.uniform(7, 19) * width * height / 512**2), smallest, angle)
-        scene.image = photographed(rng, scene.image, smallest * 1.2)
+        scene.image = photographed(rng, scene.image, smallest)
         return scene
 
     def add_text(self, rng: np.random.Generator, scene: Scene, blocks: int, smallest: float, angle: float) -> None:

@@ -74,6 +74,10 @@ def _view(scene: Scene, rng: np.random.Generator, recipe: Recipe, angle: float) 
     centre = rng.uniform(0.1, 0.9, 2) * extent
     if legible and rng.random() < 0.75:
         centre = pick(rng, legible).mean(0) + rng.uniform(-0.33, 0.33, 2) * size / scale
+    if rng.random() < 0.8:
+        # A view that is half outside the image teaches half as much.
+        inset = np.minimum(0.45 * size / scale, extent / 2)
+        centre = centre.clip(inset, extent - inset)
     squeeze, shear = log_uniform(rng, 0.85, 1.18), np.eye(3)
     shear[0, 1], shear[1, 0] = rng.normal(0, 0.05, 2)
     pose = rotation(angle) @ shear @ scaling(scale * squeeze, scale / squeeze)

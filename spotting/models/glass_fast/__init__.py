@@ -6,8 +6,7 @@ import numpy as np
 
 from spotting.models import Batch, Engine
 from spotting.models.config import ModelConfig
-from spotting.models.glass_fast.predict import predict
-from spotting.models.glass_fast.targets import targets
+from spotting.models.glass_fast import predict, targets
 from spotting.results import Word
 from spotting.scenes import Scene
 
@@ -20,7 +19,7 @@ class GlassFast:
         self._config = config
 
     def targets(self, scenes: list[Scene], rng: np.random.Generator) -> Batch:
-        return targets(scenes, self._config.charset, rng)
+        return targets.targets(scenes, self._config.charset, rng)
 
     def network(self) -> "Network":
         from spotting.models.glass_fast.network import GlassFastNetwork
@@ -28,4 +27,4 @@ class GlassFast:
         return GlassFastNetwork(self._config)
 
     def predict(self, engine: Engine, image: np.ndarray, min_score: float) -> list[Word]:
-        return predict(engine, self._config, image, min_score)
+        return predict.predict(engine, self._config, image, min_score)

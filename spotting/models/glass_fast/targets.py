@@ -10,6 +10,7 @@ from spotting.models.glass_fast.layout import CELL
 from spotting.scenes import Scene
 
 _ANCHORS = 16  # cells of each word whose boxes are trained, so that small words count as much as large ones
+_MOST_TO_READ = 48  # from one scene in one batch, so that a page in one font does not fill it
 _SHRINK, _THINNEST_CORE = 0.3, 4.0
 _SUBPIXEL_BITS = 3
 
@@ -27,7 +28,7 @@ def targets(scenes: list[Scene], charset: str, rng: np.random.Generator) -> Batc
         regions, ignored = scene.outlines(), np.array([label.ignore for label in scene.labels], bool)
         maps.append(_maps(regions[~ignored], regions[ignored], size))
         found.append(regions[~ignored])
-        legible = np.flatnonzero(~ignored & scene.whole_words())
+        legible = rng.permutation(np.flatnonzero(~ignored & scene.whole_words()))[:_MOST_TO_READ]
         blanks = _blank_places(regions, size, rng)
         to_read.append(np.concatenate([regions[legible], blanks]))
         texts += [scene.labels[index].text for index in legible] + [""] * len(blanks)
@@ -117,6 +118,6 @@ def _anchors(
 def _blank_places(words: np.ndarray, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     """Up to one word-shaped place that touches no word. The reader learns to read nothing there."""
     extent = np.exp(rng.uniform(2.5, 4.2)) * np.array([rng.uniform(0.8, 5), 1])
-    low = rng.random((8, 1, 2)) * np.maximum(np.array(size) - extent, 0)
+    low = rng.random((8 * (rng.random() < 0.6 or not len(words)), 1, 2)) * np.maximum(np.array(size) - extent, 0)
     apart = ((low > words.max((1, 2))) | (low + extent < words.min((1, 2)))).any(2).all(1)
     return outlines.from_polygons(list(low[apart][:1] + extent * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])))

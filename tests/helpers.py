@@ -1,0 +1,76 @@
+"""Fixtures draw known text, so the answers are known and no binary is committed."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image, ImageDraw, ImageFont
+
+from spotting import images, tables
+from spotting.labels import Label
+from spotting.models.config import ModelConfig
+from spotting.scenes import shard_row
+from spotting.training.recipe import Recipe
+
+WORDS = ("MARKET", "Bakery", "EXIT", "Coffee", "OPEN", "Station")
+SPOT = str(Path(sys.executable).with_name("spot"))
+
+
+def sign(words: dict[tuple[int, int], str], size=(400, 200), height=40) -> tuple[Image.Image, list[Label]]:
+    """Black words on white, each centred on its key."""
+    picture, font, labels = Image.new("RGB", size, "white"), ImageFont.load_default(height), []
+    pen = ImageDraw.Draw(picture)
+    for centre, text in words.items():
+        pen.text(centre, text, "black", font, "mm")
+        left, top, right, bottom = np.add(pen.textbbox(centre, text, font, "mm"), (-2, -3, 2, 3)).tolist()
+        labels.append(Label(text, np.array([[left, top], [right, top], [right, bottom], [left, bottom]], float)))
+    return picture, labels
+
+
+def numbered_sign(number: int) -> tuple[Image.Image, list[Label]]:
+    return sign({(120 + number, 50): WORDS[number % 6], (260 - number, 140): WORDS[(number + 2) % 6]})
+
+
+def write_shards(folder: Path, **counts: int) -> None:
+    for split, count in counts.items():
+        signs = map(numbered_sign, range(count))
+        rows = [
+            shard_row(f"{split}/{number}.jpg", "test", split, images.encode(np.asarray(picture)), labels)
+            for number, (picture, labels) in enumerate(signs)
+        ]
+        table = pa.Table.from_pylist(rows, tables.SHARD_SCHEMA)
+        tables.write_table(str(folder / f"{split}.parquet"), table, rows_per_group=4)
+
+
+def write_icdar(folder: Path, count: int) -> Path:
+    folder.mkdir(parents=True)
+    for number in range(count):
+        picture, labels = numbered_sign(number)
+        picture.save(folder / f"img_{number}.jpg")
+        lines = [",".join([*(f"{value:.0f}" for value in label.polygon.flat), label.text]) for label in labels]
+        (folder / f"gt_img_{number}.txt").write_text("\n".join(lines))
+    return folder
+
+
+def tiny_recipe(**changes) -> Recipe:
+    small = {"steps": 4, "images_per_step": 2, "words_per_step": 4, "image_size": 128, "validations": 1}
+    return Recipe(**{"name": "tiny", "model": ModelConfig(width=0.25), "export": False, **small, **changes})
+
+
+class Recorder:
+    """A reporter that keeps what it is told."""
+
+    def __init__(self) -> None:
+        self.reports, self.validations = [], []
+
+    def progress(self, step, share, metrics) -> None:
+        self.reports.append((step, metrics))
+
+    def validated(self, step, scores, picture) -> None:
+        self.validations.append((step, scores))
+
+
+def spot(*arguments, **options) -> subprocess.CompletedProcess:
+    return subprocess.run([SPOT, *map(str, arguments)], capture_output=True, text=True, **options)
