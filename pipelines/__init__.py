@@ -1,6 +1,7 @@
 """The library on Ray and MLflow."""
 
 import os
+import secrets
 
 # Ray and MLflow read these when they are imported, and Ray's processes inherit them.
 for _name, _value in {
@@ -9,7 +10,6 @@ for _name, _value in {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
-    "RAY_BACKEND_LOG_LEVEL": "warning",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
 }.items():
@@ -17,3 +17,5 @@ for _name, _value in {
 if not os.environ.get("RAY_ADDRESS"):
     # Despite its name, this is what keeps an embedded Ray on loopback on Linux too.
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    # Otherwise Ray writes one to the home folder, and says so in the terminal.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))

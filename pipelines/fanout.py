@@ -59,7 +59,9 @@ def with_spotters(
 
 
 def _outcomes(payloads: Sequence[Any], call: Any, **options: Any) -> Iterator[Any]:
-    dataset = ray.data.from_arrow([_block([payload]) for payload in payloads])
+    dataset = ray.data.from_items(
+        [{"pickled": pickle.dumps(payload)} for payload in payloads], override_num_blocks=len(payloads)
+    )
     mapped = dataset.map_batches(call, batch_size=None, batch_format="pyarrow", **options)
     for block in mapped.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for outcome in _unpacked(block):

@@ -41,7 +41,7 @@ SIGNATURE = ModelSignature(
 def register(run: Run, tracked: TrackedRun) -> str:
     """Register under the recipe's name, once however often it is called. Returns the version's `models:/` URI."""
     client, name = tracked.client, run.recipe.name
-    versions = client.search_model_versions(f"run_id = '{tracked.id}'")
+    versions = list(client.search_model_versions(f"run_id = '{tracked.id}'"))
     if not versions:
         folder = ModelFolder.find(run.model)
         tags = {"run": run.name, "model": folder.identity, "data": " ".join(shards.identity for shards in run.data)}

@@ -90,7 +90,7 @@ def _fit(run: Run, relay: _Relay, resources: cluster.Cluster, workers: int, paus
     cluster.quieten()
     shares, (fs, storage) = _shares(resources, workers), files.resolve(files.join(run.folder, "ray"))
     config = {"run": run, "shares": shares, "queue": relay.queue, "pause_after": pause_after}
-    scaling = ScalingConfig(workers, use_gpu=resources.gpus > 0, resources_per_worker={"CPU": shares.cpus})
+    scaling = ScalingConfig(num_workers=workers, use_gpu=resources.gpus > 0, resources_per_worker={"CPU": shares.cpus})
     remote = None if files.is_local(run.folder) else PyFileSystem(FSSpecHandler(fs))
     for attempt in range(1, _ATTEMPTS + 1):
         # The loop resumes from the run's own checkpoint, which `--local` shares, so to Ray each attempt is new.

@@ -17,7 +17,7 @@ from spotting.models import Batch
 from spotting.training.batches import BatchSource
 from spotting.training.run import Run
 
-_STEPS_PER_DATASET = 2000
+_STEPS_PER_DATASET, _STEPS_PER_TASK = 1000, 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,9 @@ def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares
     """Each worker has a stream of its own that starts at the restored step, so a restart replays nothing."""
     shared = ray.put(source)
     for start in count(first_step, _STEPS_PER_DATASET):
-        steps = ray.data.range(_STEPS_PER_DATASET, override_num_blocks=_STEPS_PER_DATASET // 4)
+        # `range` and `from_arrow` run tasks that wait for a whole free CPU, which a small machine may never have.
+        numbers = list(range(start, start + _STEPS_PER_DATASET))
+        steps = ray.data.from_items(numbers, override_num_blocks=_STEPS_PER_DATASET // _STEPS_PER_TASK)
         steps.context.execution_options.preserve_order = True
         batch_bytes = 4 * source.recipe.images_per_step * source.recipe.image_size**2
         steps.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
@@ -79,7 +81,7 @@ def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares
         )
         made = steps.map_batches(
             _make_batches,
-            fn_args=(shared, rank, start),
+            fn_args=(shared, rank),
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=shares.feeder_cpus,
@@ -89,7 +91,7 @@ def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares
             yield from (safetensors.numpy.load(packed) for packed in block["batch"].to_pylist())
 
 
-def _make_batches(block: pa.Table, source: ray.ObjectRef, rank: int, start: int) -> pa.Table:
+def _make_batches(block: pa.Table, source: ray.ObjectRef, rank: int) -> pa.Table:
     cv2.setNumThreads(0)
-    batches = (ray.get(source).batch(rank, start + offset) for offset in block["id"].to_pylist())
+    batches = (ray.get(source).batch(rank, step) for step in block["item"].to_pylist())
     return pa.table({"batch": pa.array(map(safetensors.numpy.save, batches), pa.large_binary())})

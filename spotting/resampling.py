@@ -32,7 +32,7 @@ def warp(image: np.ndarray, matrix: np.ndarray, scale: float, size: tuple[int, .
 def straightened(array: np.ndarray, regions: np.ndarray, height: int, width: int) -> np.ndarray:
     """(N, height, width, channels): each outline's region of `array`, laid straight. Edges repeat outwards."""
     levels = outlines.pyramid_levels(regions, height)
-    grids = outlines.sampling_grid(regions, *outlines.grid_weights(height, width))
+    grids = outlines.sampling_grid(regions.astype(np.float32), *outlines.grid_weights(height, width))
     cuts = np.empty((len(regions), height, width, array.shape[2]), array.dtype)
     for index, (level, region) in enumerate(zip(levels.tolist(), regions.reshape(len(regions), -1, 2), strict=True)):
         # Only the word's surroundings are halved, on the same lattice as if the whole array were.
@@ -44,7 +44,8 @@ def straightened(array: np.ndarray, regions: np.ndarray, height: int, width: int
         patch = array[top:bottom, left:right]
         for _ in range(level):
             patch = halved(patch)
-        grid = cv2.subtract(grids[index] / step, (left / step + 0.5, top / step + 0.5, 0, 0))
+        # As complex numbers, since NumPy is slow to broadcast over an axis of two.
+        grid = ((grids[index] / step).view(np.complex64) - (complex(left, top) / step + 0.5 + 0.5j)).view(np.float32)
         cuts[index] = cv2.remap(patch, grid, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     return cuts
 

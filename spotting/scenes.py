@@ -20,7 +20,7 @@ class Scene:
     def whole_words(self) -> np.ndarray:
         """(words,): whether each word lies inside the image, but for a sliver."""
         inner = outlines.grown(self.outlines(), np.full(4, -0.15))
-        return ((inner >= 0) & (inner <= self.image.shape[1::-1])).all((1, 2, 3))
+        return np.asarray(((inner >= 0) & (inner <= self.image.shape[1::-1])).all((1, 2, 3)))
 
     def with_cut_words_ignored(self) -> "Scene":
         marked = zip(self.labels, self.whole_words().tolist(), strict=True)

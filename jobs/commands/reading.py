@@ -50,7 +50,8 @@ def _list(inputs: list[str]) -> "tuple[list[Entry], int]":
     """A missing path stays in the list, to fail by itself and not cost the others."""
     from spotting import files
 
-    entries, skipped = [], 0
+    entries: list[Entry] = []
+    skipped = 0
     for location in inputs:
         found, others = files.list_images(location) if files.exists(location) else ([files.describe(location)], 0)
         entries, skipped = entries + found, skipped + others

@@ -75,9 +75,9 @@ class _TerminalReporter:
         self._show = show
 
     def progress(self, step: int, share: float, metrics: dict[str, float]) -> None:
-        self._show(
-            share, f"step {step:,}, loss {metrics['loss']:.3f}, {metrics['speed/images_per_second']:.0f} images/s"
-        )
+        detail = f"step {step:,}, loss {metrics['loss']:.3f}, {metrics['speed/images_per_second']:.0f} images/s"
+        replayed = 1 - metrics["speed/new_batch_share"]
+        self._show(share, f"{detail}, {replayed:.0%} replayed" if replayed else detail)
 
     def validated(self, step: int, scores: dict[str, float], picture: object) -> None:
         found, read = scores["val/detection_hmean"], scores["val/end_to_end_hmean"]

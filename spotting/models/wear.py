@@ -3,6 +3,8 @@
 Pictures are float tensors (N, 3, height, width) from 0 to 255. Every draw comes from the given generator.
 """
 
+from functools import cache
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -38,14 +40,22 @@ def worn(crops: Tensor, rng: np.random.Generator) -> Tensor:
 
     def grain(rows: int, columns: int) -> Tensor:
         field = torch.randn(count, 1, rows, columns, device=crops.device, generator=generator)
-        return F.interpolate(field, (height, width), mode="bilinear")
+        return _stretching(rows, height, crops.device).T @ field @ _stretching(columns, width, crops.device)
 
     crops = recoloured(crops, rng)
     softened = F.avg_pool2d(crops, 3, 1, 1, count_include_pad=False)
     crops = crops.lerp(
         F.avg_pool2d(softened, (3, 5), 1, (1, 2), count_include_pad=False), amounts(0.25, 1.2).clamp(0, 1)
     )
+    # A tone curve after the blur thickens or thins strokes, as over- and under-exposure do.
+    crops = 255 * (crops / 255).clamp_(1e-4) ** (amounts(0.25, 0.9) - amounts(0.25, 0.7)).exp()
     spread, mean = torch.std_mean(crops, (2, 3), keepdim=True)
     crops = crops.lerp(mean, ((grain(4, 12) - 1.1) * amounts(0.15, 2)).clamp_(0, 0.9))
     marks = grain(2, 5) * amounts(0.3, 0.8) + grain(height // 2, width // 2) * amounts(0.3, 0.3)
     return torch.addcmul(crops, marks, spread).clamp_(0, 255)
+
+
+@cache
+def _stretching(knots: int, size: int, device: torch.device) -> Tensor:
+    """(knots, size): linear interpolation as a matrix. CUDA's own resizing walks a batch of small maps serially."""
+    return F.interpolate(torch.eye(knots, device=device)[None], size, mode="linear")[0]

@@ -38,8 +38,8 @@ def typeset(
     capital = glyph(font, "H", em)
     assert capital is not None
     unit = float(len(capital.ink))
-    tracking = unit * (rng.uniform(-0.04, 0.12) if rng.random() < 0.88 else rng.uniform(0.12, 0.55))
-    space = unit * log_uniform(rng, 0.3, 0.9) + 1.6 * max(tracking, 0)
+    tracking = unit * (rng.uniform(-0.04, 0.12) if rng.random() < 0.88 else log_uniform(rng, 0.12, 0.8))
+    space = unit * log_uniform(rng, 0.25, 0.8) + 1.4 * max(tracking, 0)
     leading, alignment = unit * log_uniform(rng, 0.1, 0.9), pick(rng, (0.0, 0.5, 0.5, 1.0))
     case, wobble = pick(rng, _CASES), unit * 0.06 * (rng.random() < 0.05)
 
@@ -48,7 +48,8 @@ def typeset(
     placed, floor = [], 0.0
     for _ in range(lines):
         case = pick(rng, _CASES) if rng.random() < 0.2 else case
-        corners, pen = [], 0.0
+        corners: list[tuple[int, int, int, int]] = []
+        pen = 0.0
         while True:
             text, glyphs = _spell(case(vocabulary.token(rng)), font, em, capital)
             width = sum(drawn.advance + tracking for drawn in glyphs)

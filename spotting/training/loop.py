@@ -47,7 +47,7 @@ def train(run: Run, batches_from: Batches, reporter: Reporter, device: torch.dev
                 losses = network(
                     batch, recipe.words_per_step, np.random.default_rng([recipe.seed, rank, state.step, 2])
                 )
-            sum(losses.values()).backward()
+            torch.stack(list(losses.values())).sum().backward()
             state.update(learning_rate := recipe.learning_rate_at(progress))
             meter.add(losses, waited, is_new)
             report = meter.take() if meter.is_due else None

@@ -47,7 +47,8 @@ def _orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
 
 def make_optimizers(network: nn.Module, weight_decay: float, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
     """Layers named `*_output` map to classes or coordinates, where equal singular values make no sense."""
-    hidden, others = [], []
+    hidden: list[nn.Parameter] = []
+    others: list[nn.Parameter] = []
     for name, weight in network.named_parameters():
         is_hidden = weight.ndim > 1 and min(weight.shape[:2]) >= 16 and "_output." not in name
         (hidden if is_hidden else others).append(weight)

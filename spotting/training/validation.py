@@ -10,6 +10,7 @@ from spotting import drawing
 from spotting.metrics import Tally, tally
 from spotting.models.config import ModelConfig
 from spotting.models.network import Network
+from spotting.results import Word
 from spotting.runtime.torch_engine import TorchEngine
 from spotting.scenes import Scene
 from spotting.spotter import Spotter
@@ -33,7 +34,7 @@ def validate(network: Network, config: ModelConfig, rows: Iterable[Row]) -> Vali
     """None without rows. With too few words to choose a threshold, the config's stands."""
     tallies = dict.fromkeys(sorted({*_THRESHOLDS, config.min_score}), Tally())
     spotter = Spotter(replace(config, min_score=min(tallies)), "validation", lambda _: TorchEngine(network))
-    shown = []
+    shown: list[tuple[np.ndarray, list[Word]]] = []
     for row in rows:
         scene = Scene.from_row(row)
         words = spotter.read(scene.image).words

@@ -10,7 +10,12 @@ from spotting.geometry import rotation, tidy_polygon, transform, wrap_angle
 from spotting.labels import Label
 
 boxes = st.builds(
-    RotatedBox, st.floats(-500, 5000), st.floats(-500, 5000), st.floats(2, 2000), st.floats(2, 2000), st.floats(-179.9, 180)
+    RotatedBox,
+    st.floats(-500, 5000),
+    st.floats(-500, 5000),
+    st.floats(2, 2000),
+    st.floats(2, 2000),
+    st.floats(-179.9, 180),
 )
 
 
@@ -58,7 +63,7 @@ def test_box_survives_an_outline_and_turning_it(box):
 
 @given(boxes)
 def test_boxes_survive_both_tables(box):
-    label = Label("é,\"", box.corners(), chars=box.corners()[None])
+    label = Label('é,"', box.corners(), chars=box.corners()[None])
     [row] = pa.Table.from_pylist([{"words": [label.to_row()]}], tables.SHARD_SCHEMA).to_pylist()
     assert_same_box(box, RotatedBox(**row["words"][0]["box"]))
     assert Label.from_row(row["words"][0]).to_row() == label.to_row()

@@ -35,9 +35,13 @@ def test_fusion_follows_equations_1_to_3():
     fusion.queries.normal_()
     global_features, local_features = torch.randn(2, 3, 8, 2, 5)
     for word, fused in enumerate(fusion(global_features, local_features)):
-        joined = torch.stack([maps[word, channel] for channel in range(8) for maps in (global_features, local_features)])
+        joined = torch.stack(
+            [maps[word, channel] for channel in range(8) for maps in (global_features, local_features)]
+        )
         blocks = joined.reshape(2, 8, 10)
-        summary = torch.cat([block @ (query[:, 0] @ block).softmax(0) for block, query in zip(blocks, fusion.queries, strict=True)])
+        summary = torch.cat(
+            [block @ (query[:, 0] @ block).softmax(0) for block, query in zip(blocks, fusion.queries, strict=True)]
+        )
         expected = joined + fusion.mix(fusion.norm(summary[None, :, None, None]).relu())[0]
         assert torch.allclose(fused, expected, atol=1e-5)
 
@@ -69,7 +73,9 @@ def test_straight_words_survive_targets_and_decoding(angle, width, height, slant
 @given(st.floats(-180, 180), st.floats(1, 2.2), st.sampled_from([-1, 1]))
 def test_curved_words_survive_targets_and_decoding(angle, sweep, side):
     along = np.linspace(-sweep / 2, sweep / 2, outlines.RIBS)
-    top, bottom = (np.stack([r * np.sin(along), -side * r * np.cos(along)], 1) for r in (90 + 12 * side, 90 - 12 * side))
+    top, bottom = (
+        np.stack([r * np.sin(along), -side * r * np.cos(along)], 1) for r in (90 + 12 * side, 90 - 12 * side)
+    )
     polygon = transform(np.concatenate([top, bottom[::-1]]), translation(128, 128) @ rotation(angle))
     decoded, is_curved, overlap = decoded_from_targets(polygon)
     assert overlap > 0.8 and is_curved

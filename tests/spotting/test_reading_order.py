@@ -14,7 +14,8 @@ PLACES = {"one": (0, 0), "two": (70, 1), "far": (400, -2), "three": (0, 30), "fo
 @given(st.floats(-180, 180), st.randoms())
 def test_lines_are_the_same_at_any_angle(angle, shuffler: random.Random):
     words = [
-        Word.at(text, 1, transform(RotatedBox(x, y, 60, 20, 0).corners(), rotation(angle))) for text, (x, y) in PLACES.items()
+        Word.at(text, 1, transform(RotatedBox(x, y, 60, 20, 0).corners(), rotation(angle)))
+        for text, (x, y) in PLACES.items()
     ]
     shuffler.shuffle(words)
     lines = [[word.text for word in line] for line in into_lines(words)]

@@ -87,7 +87,9 @@ def test_packed_assets_are_small_and_render(tmp_path):
     assert "quokka" in {label.text.lower() for label in labels}
 
 
-@pytest.mark.parametrize(("kind", "message"), [("fonts", "no font"), ("backgrounds", "no background"), ("words", "word list")])
+@pytest.mark.parametrize(
+    ("kind", "message"), [("fonts", "no font"), ("backgrounds", "no background"), ("words", "word list")]
+)
 def test_empty_assets_are_refused(tmp_path, kind, message):
     with pytest.raises(SpotError, match=message):
         Renderer(Assets(**{kind: (str(tmp_path),)}))

@@ -111,7 +111,19 @@ def test_slow_batches_are_replayed_up_to_the_limit(replay):
 def test_local_training_needs_neither_ray_nor_mlflow(shards, tmp_path):
     absent = "import sys; sys.modules.update(ray=None, mlflow=None, openvino=None, polars=None, pillow_heif=None)"
     small = [f"--set={change}" for change in ("model.width=0.25", "image_size=128", "export=false")]
-    command = ["train", "glass-fast", "--local", "--steps", "2", *small, "--storage", tmp_path, "--data", shards, shards]
+    command = [
+        "train",
+        "glass-fast",
+        "--local",
+        "--steps",
+        "2",
+        *small,
+        "--storage",
+        tmp_path,
+        "--data",
+        shards,
+        shards,
+    ]
     program = f"{absent}; from jobs.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", program, *command], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -1,0 +1,89 @@
+import json
+
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+
+from pipelines.inspect import sample_picture, summarise
+from pipelines.prepare import prepare
+from pipelines.synth import synth
+from spotting import SpotError, files, tables
+from spotting.shards import MANIFEST, REJECTS, Shards
+from tests.helpers import write_icdar
+
+
+def test_icdar_keeps_bytes_splits_and_labels(tmp_path, store):
+    write_icdar(tmp_path / "set/training", 3)
+    write_icdar(tmp_path / "set/test_images", 2)
+    for entry in files.walk(str(tmp_path / "set")):
+        files.write_bytes(f"{store}/set/{entry.relative}", files.read_bytes(entry.path))
+    manifest = prepare("icdar", f"{store}/set", f"{store}/out")
+    assert (manifest["splits"], manifest["words"]) == ({"test": 2, "train": 3}, 10)
+    rows = {row["id"]: row for row in Shards.open(f"{store}/out").split("train").rows()}
+    row = rows["training/img_0.jpg"]
+    assert row["image"] == (tmp_path / "set/training/img_0.jpg").read_bytes()
+    assert (row["width"], row["height"], [word["text"] for word in row["words"]]) == (400, 200, ["MARKET", "EXIT"])
+
+
+def test_bad_files_are_rejected_by_name_and_cost_nothing_else(tmp_path):
+    source = write_icdar(tmp_path / "set", 6)
+    (source / "img_0.jpg").write_bytes(b"")
+    (source / "gt_img_1.txt").unlink()
+    (source / "gt_img_2.txt").write_text("0,0,9,0,9,9,0,9,good\n0,0,x,0,9,9,0,9,bad")
+    prepare("icdar", str(source), str(tmp_path / "out"), split="val")
+    frame = pl.read_parquet(tmp_path / "out/*.parquet")
+    assert sorted(frame["id"]) == [f"img_{number}.jpg" for number in (2, 3, 4, 5)]
+    assert pq.read_schema(tmp_path / "out/val-00000.parquet").equals(tables.SHARD_SCHEMA)
+    assert set(pl.read_parquet(tmp_path / "out" / REJECTS).rows()) == {
+        ("image", str(source / "img_0.jpg"), None, "the file is empty"),
+        ("image", str(source / "img_1.jpg"), None, "no label file"),
+        ("label", str(source / "gt_img_2.txt"), 2, "a coordinate is not a number"),
+    }
+    shards = Shards.open(str(tmp_path / "out"))
+    summary = summarise(shards)
+    assert summary["splits"] == [{"split": "val", "images": 4, "words": 7, "ignored_words": 0}]
+    assert [reject["count"] for reject in summary["rejects"]] == [1, 1, 1]
+    assert sample_picture(shards, 2).size == (1608, 404)
+
+
+def test_a_source_in_another_format_fails(tmp_path):
+    source = write_icdar(tmp_path / "set", 2)
+    for labels in source.glob("*.txt"):
+        labels.write_text("0 0.5 0.5 0.2 0.1\n")
+    with pytest.raises(SpotError, match=r"2 of 2 labels were rejected.*line 1"):
+        prepare("icdar", str(source), str(tmp_path / "out"))
+    assert not files.list_tables(str(tmp_path / "out"))
+
+
+def test_half_written_shards_are_refused_and_then_resumed(tmp_path):
+    write_icdar(tmp_path / "set/train", 2)
+    write_icdar(tmp_path / "set/test", 2)
+    source, out = str(tmp_path / "set"), tmp_path / "out"
+    whole, written = prepare("icdar", source, str(out)), (out / "test-00000.parquet").stat().st_mtime_ns
+    (out / "train-00000.parquet").unlink()
+    with pytest.raises(SpotError, match="holds 2 images, but its manifest lists 4"):
+        Shards.open(str(out))
+    (out / MANIFEST).unlink()
+    with pytest.raises(SpotError, match="partly written"):
+        Shards.open(str(out))
+    assert prepare("icdar", source, str(out)) == whole == json.loads((out / MANIFEST).read_text())
+    assert (out / "test-00000.parquet").stat().st_mtime_ns == written
+    with pytest.raises(SpotError, match="already holds other data"):
+        prepare("icdar", f"{source}/train", str(out))
+
+
+def test_synth_is_seeded_and_gives_character_boxes(tmp_path):
+    outs = [str(tmp_path / name) for name in "abc"]
+    for out, split in zip(outs, ("train", "train", "test"), strict=True):
+        synth(out, 5, size=(320, 256), split=split)
+    first, second, third = (pl.read_parquet(f"{out}/*.parquet") for out in outs)
+    assert Shards.open(outs[0]).identity == Shards.open(outs[1]).identity and first.equals(second)
+    assert not set(first["image"]) & set(third["image"])
+    words = [word for row in first.to_dicts() for word in row["words"]]
+    assert words and all(len(word["chars"]) == len(word["text"]) for word in words)
+
+
+def test_icdar_2015_has_its_published_counts(shared_data, tmp_path):
+    images, labels = (str(shared_data / "icdar2015" / name) for name in ("test_images", "test_gt"))
+    manifest = prepare("icdar", images, str(tmp_path), labels=labels)
+    assert (manifest["splits"], manifest["words"], manifest["ignored_words"]) == ({"test": 500}, 2077, 3153)

@@ -1,0 +1,68 @@
+import base64
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+
+from pipelines import cluster, tracking
+from pipelines.registration import register
+from pipelines.registry import find_model, list_models, load_spotter
+from pipelines.train import train
+from pipelines.train_worker import Shares, batches_from
+from spotting import SpotError, images
+from spotting.models.folder import ModelFolder
+from spotting.training.run import Run
+from tests.helpers import Recorder, numbered_sign, tiny_recipe
+
+
+def test_ray_data_gives_the_batches_of_the_plain_function(shards, tmp_path):
+    cluster.connect()
+    source = Run.open(tiny_recipe(), [shards], None, None, str(tmp_path)).batches()
+    stream = batches_from(source, 1, 7, Shares(1, 1, 2, 0.5))
+    for step, batch in zip(range(7, 13), stream, strict=False):
+        assert all(np.array_equal(batch[name], part) for name, part in source.batch(1, step).items())
+    stream.close()
+
+
+def test_two_workers_pause_resume_log_and_register_once(shards, bucket):
+    run, recorder = Run.open(tiny_recipe(name="paused", steps=5), [shards], None, None, bucket), Recorder()
+    assert train(run, recorder, workers=2, pause_after=1e-9) is None
+    assert train(run, recorder, workers=2) == "models:/paused/1"
+    assert train(run, recorder, workers=2) == "models:/paused/1"
+    assert [(row["version"], row["aliases"]) for row in list_models() if row["name"] == "paused"] == [
+        (1, ["candidate"])
+    ]
+    assert find_model("models:/paused@candidate").identity == ModelFolder.find(run.model).identity
+
+    client = tracking.connect()
+    [record] = client.search_runs([tracking.experiment_id(client)], f"run_name = '{run.name}'")
+    assert (record.info.status, record.data.params["model.width"]) == ("FINISHED", "0.25")
+    assert {"loss", "loss/text", "speed/images_per_second", "val/end_to_end_hmean"} <= set(record.data.metrics)
+    assert [used.dataset.digest for used in record.inputs.dataset_inputs] == [run.data[0].identity]
+    assert [item.path for item in client.list_artifacts(record.info.run_id, "predictions")] == [
+        "predictions/step-00000005.jpg"
+    ]
+    assert recorder.reports[-1][0] == 5
+
+
+def test_a_registered_model_reads_as_the_spotter_does(shards, tmp_path, spotter):
+    run = Run.open(tiny_recipe(name="copied"), [shards], None, None, str(tmp_path))
+    ModelFolder.find("glass-fast").copy_to(run.model)
+    run.note(scores={})
+    uri = register(run, tracking.TrackedRun(run))
+    content = images.encode(np.asarray(numbered_sign(0)[0]))
+    expected = spotter.read(content)
+    assert expected.words and load_spotter(uri, device="cpu").read(content) == expected
+
+    model = mlflow.pyfunc.load_model(uri)
+    assert model.metadata.signature.inputs.input_names() == ["image"]
+    good, bad = model.predict(pd.DataFrame({"image": [content, b"no image"]})).to_dict("records")
+    assert good["words"] == expected.to_row()["words"] and "not an image" in bad["error"]
+    as_served = pd.DataFrame({"image": [base64.b64encode(content).decode()]})
+    assert model.unwrap_python_model().predict(None, as_served)["text"][0] == expected.text
+
+
+def test_an_unknown_registered_model_is_one_line():
+    with pytest.raises(SpotError, match="models:/nothing@live"):
+        find_model("models:/nothing@live")

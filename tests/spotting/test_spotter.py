@@ -1,0 +1,125 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from spotting import ImageError, SpotError, Spotter
+from spotting.geometry import wrap_angle
+from spotting.models.export import export_graphs
+from spotting.models.folder import CONFIG, SHIPPED, WEIGHTS, ModelFolder
+from spotting.synth.renderer import Renderer
+from tests.helpers import sign
+
+STREET = sign({(110, 50): "Fresh", (260, 50): "Coffee", (110, 130): "OPEN", (260, 130): "24/7"})[0]
+
+
+def centres(result):
+    return [(word.text, word.box.cx, word.box.cy) for word in result.words]
+
+
+def assert_words_at(result, expected):
+    assert len(result.words) == len(expected)
+    for text, x, y in expected:
+        assert any(read == text and np.hypot(cx - x, cy - y) < 12 for read, cx, cy in centres(result)), (text, x, y)
+
+
+def test_every_kind_of_input_gives_the_same_words(spotter, tmp_path):
+    STREET.save(path := tmp_path / "street.png")
+    results = [spotter.read(source) for source in (path, str(path), path.read_bytes(), STREET, np.asarray(STREET))]
+    results += spotter.read_many([path, STREET])
+    assert results[0].text == "Fresh Coffee\nOPEN 24/7"
+    assert all(result.words == results[0].words for result in results)
+    assert (results[0].path, results[2].path, results[2].version) == (str(path), None, None)
+
+
+@pytest.mark.parametrize("angle", range(-150, 181, 30))
+def test_text_is_read_at_any_angle(spotter, angle):
+    result = spotter.read(STREET.rotate(angle, Image.Resampling.BICUBIC, expand=True, fillcolor="white"))
+    assert result.text == "Fresh Coffee\nOPEN 24/7"
+    assert all(abs(wrap_angle(word.box.angle - angle)) < 5 for word in result.words)
+
+
+@pytest.mark.parametrize("height", [14, 60, 200, 420])
+def test_text_is_read_at_any_size(spotter, height):
+    assert spotter.read(sign({(700, 400): "EXIT"}, (1400, 800), height)[0]).text == "EXIT"
+
+
+def test_a_crowded_page_loses_no_word(spotter):
+    places = {(70 + 110 * column, 20 + 32 * row): "market" for row in range(40) for column in range(12)}
+    assert_words_at(spotter.read(sign(places, (1360, 1300), 22)[0]), [("market", *place) for place in places])
+
+
+@pytest.mark.parametrize("is_tall", [True, False])
+def test_a_long_image_gives_each_word_once(spotter, is_tall):
+    order = 1 if is_tall else -1
+    places = {(128, along)[::order]: "EXIT" for along in (100, 2048, 4096, 11_900)}
+    result = spotter.read(sign(places, (256, 12_000)[::order], 30)[0])
+    assert_words_at(result, [("EXIT", *place) for place in places])
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 500), (500, 1), (16, 200), (33, 33), (640, 480)])
+def test_blank_images_of_any_shape_have_no_words(spotter, size):
+    result = spotter.read(Image.new("RGB", size, "white"))
+    assert (result.words, result.text, result.width, result.height) == ([], "", *size)
+
+
+def test_a_bad_image_costs_only_itself(spotter, tmp_path):
+    results = list(spotter.read_many([b"junk", STREET, tmp_path / "gone.jpg", np.zeros((4, 4, 3))]))
+    assert [bool(result.error) for result in results] == [True, False, True, True]
+    with pytest.raises(ImageError, match=r"gone\.jpg: no such file"):
+        spotter.read(tmp_path / "gone.jpg")
+
+
+def test_awkward_files(spotter, shared_data):
+    for name, expected in json.loads((shared_data / "awkward/expected.json").read_text()).items():
+        [result] = spotter.read_many([shared_data / "awkward" / name])
+        assert bool(result.error) == (expected == "error"), name
+        assert_words_at(result, [] if result.error else expected)
+
+
+def test_fresh_graphs_agree_with_pytorch_and_with_the_shipped_ones(spotter):
+    contents = ModelFolder.find("glass-fast").contents()
+    folder = ModelFolder.from_files({name: contents[name] for name in (CONFIG, WEIGHTS)})
+    renderer = Renderer()
+    scenes = [renderer.render(np.random.default_rng(seed), 640, 480).image for seed in range(12)]
+
+    def words(reader):
+        return {(index, word.text) for index, result in enumerate(reader.read_many(scenes)) for word in result.words}
+
+    by_pytorch = words(Spotter.load(folder.path, device="cpu"))
+    export_graphs(folder)
+    by_graphs = words(Spotter.load(folder.path, device="cpu"))
+    assert by_graphs == words(spotter)
+    assert len(by_graphs & by_pytorch) >= 0.98 * max(len(by_graphs), len(by_pytorch)) > 100
+    assert all(b"site-packages" not in graph.read_bytes() for graph in folder.graphs.values())
+
+
+def test_reading_on_a_cpu_imports_nothing_heavy_and_reports_nothing():
+    STREET.save(content := io.BytesIO(), "PNG")
+    program = (
+        "import sys; from spotting import Spotter; Spotter.load(device='cpu').read(sys.stdin.buffer.read()); "
+        "print([name for name in ('torch', 'ray', 'mlflow', 'pyarrow', 'openvino_telemetry') if sys.modules.get(name)])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], input=content.getvalue()).strip() == b"[]"
+
+
+def test_shipped_models_stay_small():
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 30e6
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ({CONFIG: b"{"}, "not a model's config"),
+        ({CONFIG: b'{"format_version": 99}'}, "later release"),
+        ({WEIGHTS: b"x"}, "damaged"),
+    ],
+)
+def test_a_damaged_model_is_named(damage, message):
+    folder = ModelFolder.from_files(ModelFolder.find("glass-fast").contents() | damage)
+    with pytest.raises(SpotError, match=message):
+        Spotter.load(folder.path).read(STREET)
