@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import tempfile
 import warnings
 from dataclasses import dataclass
 from unittest import mock
@@ -23,6 +22,7 @@ class Cluster:
     gpus: int
     smallest_node_cpus: int
     nodes: int
+    is_embedded: bool
 
 
 def connect() -> Cluster:
@@ -32,7 +32,7 @@ def connect() -> Cluster:
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     cpus = [int(node["CPU"]) for node in nodes if node.get("CPU")]
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
-    return Cluster(sum(cpus), gpus, min(cpus, default=1), len(nodes))
+    return Cluster(sum(cpus), gpus, min(cpus, default=1), len(nodes), not os.environ.get("RAY_ADDRESS"))
 
 
 def _start() -> None:
@@ -40,7 +40,7 @@ def _start() -> None:
     warnings.filterwarnings("ignore", module=r"ray(\.|$)")
     warnings.filterwarnings("ignore", category=RayDeprecationWarning)
     # Ray puts the current folder first on its workers' import path, where a user's `jobs.py` would hide ours.
-    with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty if address else _work_folder()):
+    with contextlib.chdir(_work_folder()):
         if address:
             try:
                 ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)

@@ -2,11 +2,13 @@
 
 import shutil
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
 import mlflow
 from mlflow.models import ModelSignature
+from mlflow.models.model import ModelInfo
 from mlflow.types.schema import Array, ColSpec, DataType, Object, Property, Schema
 
 import spotting
@@ -47,14 +49,17 @@ def register(run: Run, tracked: TrackedRun) -> str:
         tags = {"run": run.name, "model": folder.identity, "data": " ".join(shards.identity for shards in run.data)}
         tags |= {metric: str(value) for metric, value in run.notes()["scores"].items() if metric.endswith("hmean")}
         with mlflow.start_run(tracked.id):
-            versions = [mlflow.register_model(_log_model(folder, name), name, tags=tags)]
+            logged = _log_model(folder, name)
+        if not client.search_registered_models(f"name = '{name}'"):
+            client.create_registered_model(name)
+        versions = [client.create_model_version(name, logged.model_uri, tracked.id, tags, model_id=logged.model_id)]
         client.set_registered_model_alias(name, ALIAS, versions[0].version)
     return f"models:/{name}/{versions[0].version}"
 
 
-def _log_model(folder: ModelFolder, name: str) -> str:
+def _log_model(folder: ModelFolder, name: str) -> ModelInfo:
     needs = _READING_NEEDS if folder.graphs else (*_READING_NEEDS, "torch", "safetensors")
-    with tempfile.TemporaryDirectory() as staging:
+    with tempfile.TemporaryDirectory() as staging, warnings.catch_warnings(action="ignore", category=UserWarning):
         # The library travels with the model: it is on no package index, where its name could be anyone's.
         library = Path(staging, "spotting")
         shutil.copytree(Path(spotting.__file__).parent, library, ignore=shutil.ignore_patterns("__pycache__"))
@@ -66,4 +71,4 @@ def _log_model(folder: ModelFolder, name: str) -> str:
             code_paths=[str(library)],
             signature=SIGNATURE,
             pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in needs],
-        ).model_uri
+        )

@@ -85,12 +85,15 @@ class _Relay:
 
 def _fit(run: Run, relay: _Relay, resources: cluster.Cluster, workers: int, pause_after: float) -> None:
     from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchTrainer
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    from pipelines.loopback_group import LoopbackConfig
 
     cluster.quieten()
     shares, (fs, storage) = _shares(resources, workers), files.resolve(files.join(run.folder, "ray"))
     config = {"run": run, "shares": shares, "queue": relay.queue, "pause_after": pause_after}
     scaling = ScalingConfig(num_workers=workers, use_gpu=resources.gpus > 0, resources_per_worker={"CPU": shares.cpus})
+    group = LoopbackConfig() if resources.is_embedded else TorchConfig()
     remote = None if files.is_local(run.folder) else PyFileSystem(FSSpecHandler(fs))
     for attempt in range(1, _ATTEMPTS + 1):
         # The loop resumes from the run's own checkpoint, which `--local` shares, so to Ray each attempt is new.
@@ -99,7 +102,9 @@ def _fit(run: Run, relay: _Relay, resources: cluster.Cluster, workers: int, paus
         listener.start()
         crash = None
         try:
-            TorchTrainer(work, train_loop_config=config, scaling_config=scaling, run_config=place).fit()
+            TorchTrainer(
+                work, train_loop_config=config, torch_config=group, scaling_config=scaling, run_config=place
+            ).fit()
         except TrainingFailedError as error:
             crash = error
         relay.queue.put(None)

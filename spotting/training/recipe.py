@@ -1,5 +1,6 @@
 """Everything that decides what a run learns."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -49,6 +50,8 @@ class Recipe:
             *(f"{name} must be over 0" for name in positive if not getattr(self, name) > 0),
             *(f"{name} must not be negative" for name in ("steps", "minutes", "seed") if getattr(self, name) < 0),
         ]
+        if not re.fullmatch(r"\w[\w.-]*", self.name):
+            faults.append("name must be of letters, digits, '.', '_' and '-'")
         if not (self.steps or self.minutes):
             faults.append("set a budget in steps or minutes")
         if self.image_size % 64 or self.image_size < 128:

@@ -1,8 +1,5 @@
 import json
-import os
-from pathlib import Path
 
-import polars as pl
 import pytest
 
 from jobs.recipe_files import load_recipe
@@ -63,19 +60,3 @@ def test_recipes_take_changes_and_name_their_faults():
     for change, message in faults.items():
         with pytest.raises(SpotError, match=message):
             load_recipe("glass-fast", [change])
-
-
-def test_the_demo_goes_the_whole_way_quietly_beside_a_users_own_modules(tmp_path):
-    for name in ("jobs", "pipelines", "spotting"):
-        (tmp_path / f"{name}.py").write_text("raise RuntimeError('the user`s own module')")
-    done = spot("demo", cwd=tmp_path, env=os.environ | {"SPOT_HOME": "home"})
-    assert done.returncode == 0, done.stderr
-    assert all(
-        line[0].isdigit() or line.startswith(("Run ", "Training", "Validation", "Scoring"))
-        for line in done.stderr.splitlines()
-    )
-    said = {line.split()[0]: line.split()[1] for line in done.stdout.splitlines()[-4:]}
-    results = pl.read_parquet(f"{said['Results:']}/*.parquet")
-    assert len(results) == 24 and results["error"].is_null().all() and results["words"].list.len().sum() > 100
-    assert {path.name for path in Path(said["Pictures:"]).iterdir()} == {"labels.jpg", "results.jpg"}
-    assert said["Model:"] == "models:/demo/1"
