@@ -8,6 +8,7 @@ import cv2
 import pyarrow as pa
 import ray
 import ray.data
+from ray import exceptions
 
 from pipelines.cluster import Cluster
 from spotting import Spotter
@@ -16,13 +17,17 @@ from spotting.models.folder import ModelFolder
 
 Payload = TypeVar("Payload")
 Outcome = TypeVar("Outcome")
-# Left alone, Ray Data retries a crashed actor's task for ever.
 _CRASH_RETRIES = 3
+_DEATHS = (
+    exceptions.RayActorError,
+    exceptions.WorkerCrashedError,
+    exceptions.NodeDiedError,
+    exceptions.OutOfMemoryError,
+)
 
 
 def in_tasks(work: Callable[[Payload], Outcome], payloads: Sequence[Payload]) -> Iterator[Outcome]:
-    if payloads:
-        yield from _outcomes(payloads, lambda block: _apply(work, block), num_cpus=1, max_retries=_CRASH_RETRIES)
+    return _outcomes(payloads, lambda block: _apply(work, block), num_cpus=1, max_retries=0)
 
 
 def with_spotters(
@@ -53,30 +58,39 @@ def with_spotters(
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
         num_cpus=threads,
         num_gpus=min(cluster.gpus, 1),
-        max_restarts=_CRASH_RETRIES,
-        max_task_retries=_CRASH_RETRIES,
+        max_restarts=0,
     )
 
 
 def _outcomes(payloads: Sequence[Any], call: Any, **options: Any) -> Iterator[Any]:
-    dataset = ray.data.from_items(
-        [{"pickled": pickle.dumps(payload)} for payload in payloads], override_num_blocks=len(payloads)
-    )
-    mapped = dataset.map_batches(call, batch_size=None, batch_format="pyarrow", **options)
-    for block in mapped.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        for outcome in _unpacked(block):
-            if isinstance(outcome, SpotError):
-                raise outcome
-            yield outcome
+    """After a worker dies, what is unfinished starts again. Left alone, Ray Data would retry a crash for ever."""
+    unfinished, fruitless = dict(enumerate(payloads)), 0
+    while unfinished:
+        items = [{"pickled": pickle.dumps(item)} for item in unfinished.items()]
+        dataset = ray.data.from_items(items, override_num_blocks=len(items))
+        mapped = dataset.map_batches(call, batch_size=None, batch_format="pyarrow", **options)
+        try:
+            for block in mapped.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+                for number, outcome in _unpacked(block):
+                    if isinstance(outcome, SpotError):
+                        raise outcome
+                    del unfinished[number]
+                    yield outcome
+        except _DEATHS as error:
+            fruitless = fruitless + 1 if len(unfinished) == len(items) else 0
+            if fruitless == _CRASH_RETRIES:
+                raise SpotError(
+                    f"workers keep dying with {len(unfinished)} tasks left; what is done is kept"
+                ) from error
 
 
 def _apply(work: Callable[[Any], Any], block: pa.Table) -> pa.Table:
     """A SpotError travels as a value, so that the user gets its one line and not Ray's traceback."""
     cv2.setNumThreads(0)
     try:
-        return _block([work(payload) for payload in _unpacked(block)])
+        return _block([(number, work(payload)) for number, payload in _unpacked(block)])
     except SpotError as error:
-        return _block([error])
+        return _block([(None, error)])
 
 
 def _block(values: list[Any]) -> pa.Table:
