@@ -41,7 +41,7 @@ def straightened(array: np.ndarray, regions: np.ndarray, height: int, width: int
             _span(low, high, step, side)
             for low, high, side in zip(region.min(0).tolist(), region.max(0).tolist(), array.shape[1::-1], strict=True)
         )
-        patch = array[top:bottom, left:right]
+        patch = np.ascontiguousarray(array[top:bottom, left:right])
         for _ in range(level):
             patch = halved(patch)
         # As complex numbers, since NumPy is slow to broadcast over an axis of two.

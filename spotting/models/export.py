@@ -10,7 +10,8 @@ import onnx
 import torch
 from onnx import TensorProto, helper
 
-from spotting.models.folder import WEIGHTS, ModelFolder
+from spotting.models import quantize
+from spotting.models.folder import EIGHT_BIT, WEIGHTS, ModelFolder
 from spotting.models.network import Stage, load_network
 
 
@@ -20,6 +21,9 @@ def export_graphs(folder: ModelFolder) -> None:
         model = _trace(network.get_submodule(name), stage)
         _point_into_weights(model.graph, f"{name}.", stored)
         (folder.path / f"{name}.onnx").write_bytes(model.SerializeToString())
+        if stage.eight_bit:
+            quantize.mark(model.graph, name, network, quantize.calibrate(network, folder.config))
+            (folder.path / f"{name}{EIGHT_BIT}.onnx").write_bytes(model.SerializeToString())
 
 
 def _trace(module: torch.nn.Module, stage: Stage) -> onnx.ModelProto:

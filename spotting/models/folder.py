@@ -16,6 +16,7 @@ from spotting.models.config import ModelConfig
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "glass-fast"
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+EIGHT_BIT = ".int8"  # ends the name of a stage's faster, optional graph
 SHIPPED = Path(__file__).parent.parent / "weights"
 
 

@@ -22,7 +22,7 @@ class Residual(nn.Module):
 
 
 class FeaturePyramid(nn.Module):
-    """Merges maps, finest first and each half the size of the last, into one at the finest scale."""
+    """Merges maps, finest first and each half the size of the last, rounded up, into one at the finest scale."""
 
     def __init__(self, inputs: list[int], channels: int) -> None:
         super().__init__()
@@ -34,7 +34,8 @@ class FeaturePyramid(nn.Module):
         for level in reversed(range(len(self.merge))):
             # CUDA's autocast would widen the upsampling, and all that follows it, to single precision.
             upsampled = F.interpolate(merged, scale_factor=2.0).to(merged.dtype)
-            merged = self.merge[level](self.lateral[level](maps[level]) + upsampled)
+            height, width = maps[level].shape[2:]
+            merged = self.merge[level](self.lateral[level](maps[level]) + upsampled[:, :, :height, :width])
         return merged
 
 

@@ -19,6 +19,7 @@ class Stage:
 
     example: tuple[Tensor, ...]
     free_axes: tuple[tuple[int, ...], ...]  # for each input, the axes whose size varies
+    eight_bit: bool = False  # whether its 3 x 3 convolutions may run in 8 bits
 
 
 class Network(nn.Module):

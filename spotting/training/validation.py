@@ -16,7 +16,7 @@ from spotting.scenes import Scene
 from spotting.spotter import Spotter
 from spotting.tables import Row
 
-_THRESHOLDS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7)
+_THRESHOLDS = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8)
 _FEWEST_WORDS_TO_CHOOSE = 300
 _PICTURES = 6
 

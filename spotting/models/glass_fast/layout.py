@@ -10,7 +10,7 @@ import numpy as np
 from spotting import outlines
 
 STRIDE, CELL = 8, 4
-SIZE_MULTIPLE = 64
+SIZE_MULTIPLE = 16
 
 CORE = 0  # logit that the cell is in a core
 OFFSET = slice(1, 3)  # to the centre line, in word heights
@@ -33,3 +33,11 @@ def spans(regions: np.ndarray) -> np.ndarray:
     """(N,): how many CROP_WIDTHs each word needs."""
     lengths, heights = outlines.sizes(regions)
     return np.clip(np.ceil(lengths / heights / MAX_ASPECT), 1, MAX_SPANS).astype(np.int64)
+
+
+def field_map(fields: np.ndarray, field: int) -> np.ndarray:
+    """(2h, 2w): one field of the detector's output for an image, (h, w, 2 * 2 * FIELDS), for each cell."""
+    cells = np.empty((2 * fields.shape[0], 2 * fields.shape[1]), fields.dtype)
+    for quarter in range(4):
+        cells[quarter // 2 :: 2, quarter % 2 :: 2] = fields[..., quarter * FIELDS + field]
+    return cells

@@ -36,12 +36,12 @@ class Detector(nn.Module):
         nn.init.constant_(self.fields_output.bias[layout.CORE :: layout.FIELDS], -3.0)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Images (B, H, W, 3), 0 to 255, to fields (B, H/8, W/8, 2 * 2 * FIELDS) and context (B, H/8, W/8, 32)."""
+        """Images (B, H, W, 3), 0 to 255, to fields (B, 2 * 2 * FIELDS, H/8, W/8) and context (B, 32, H/8, W/8)."""
         features, maps = self.stem(images.permute(0, 3, 1, 2).float() - 128), []
         for level in self.levels:
             maps.append(features := level(features))
         merged = self.pyramid(maps)
-        return self.fields_output(merged).permute(0, 2, 3, 1), self.context(merged).permute(0, 2, 3, 1)
+        return self.fields_output(merged), self.context(merged)
 
 
 class Reader(nn.Module):
@@ -91,7 +91,8 @@ class GlassFastNetwork(Network):
 
     def forward(self, batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> dict[str, Tensor]:
         images = batch["images"]
-        fields, context = self.detector(wear.recoloured(images.permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1))
+        maps = self.detector(wear.recoloured(images.permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1))
+        fields, context = (part.permute(0, 2, 3, 1) for part in maps)
         practice = choose_practice(batch, words, rng)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
             crops = straightened(images, practice.owners, practice.regions, layout.CROP_HEIGHT, practice.width)
@@ -112,6 +113,7 @@ class GlassFastNetwork(Network):
         crops = torch.zeros(3, layout.CROP_HEIGHT, layout.CROP_WIDTH, 3, dtype=torch.uint8)
         context = torch.zeros(3, layout.CONTEXT_HEIGHT, layout.CROP_WIDTH // layout.STEP, _CONTEXT)
         return {
+            # In 8 bits the detector moves boxes enough to change over 2% of the words.
             "detector": Stage((torch.zeros(1, 256, 384, 3, dtype=torch.uint8),), ((1, 2),)),
-            "reader": Stage((crops, context), ((0, 2), (0, 2))),
+            "reader": Stage((crops, context), ((0, 2), (0, 2)), eight_bit=True),
         }

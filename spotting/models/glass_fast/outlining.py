@@ -12,8 +12,8 @@ from spotting.models.glass_fast import layout
 from spotting.models.glass_fast.layout import CELL
 from spotting.outlines import RIBS
 
-_CORE_LOGIT = -0.4
-_LEAST_PEAK = 0.55
+_CORE_LOGIT = -0.5
+_LEAST_PEAK = 0.5
 _LEAST_BOW = 0.12  # in word heights; a word that bends less is straight
 _POWERS = np.arange(4)
 _STIFFNESS = np.diag([1e-6, 1e-4, 2e-3, 2e-2])
@@ -48,7 +48,7 @@ class _Cores:
 def find_outlines(fields: np.ndarray) -> Found:
     """`fields` is the detector's output for one image, (h, w, 2 * 2 * FIELDS). A connected core is one word."""
     cells = fields.reshape(*fields.shape[:2], 2, 2, layout.FIELDS)
-    is_core = (cells[..., layout.CORE] > _CORE_LOGIT).swapaxes(1, 2).reshape(2 * len(fields), -1)
+    is_core = layout.field_map(fields, layout.CORE) > _CORE_LOGIT
     labels = cv2.connectedComponents(is_core.view(np.uint8), connectivity=4)[1].ravel()
     places = np.flatnonzero(is_core)
     if not len(places):

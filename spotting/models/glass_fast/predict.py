@@ -1,54 +1,89 @@
-"""From an image to words, on any engine."""
+"""From an image to words, on any engine.
 
-from dataclasses import dataclass
+The detector is at its best on words 25 to 80 pixels high. After a first look at the whole image,
+it looks closer at what seemed small, and from further away if anything seemed large.
+"""
 
 import cv2
 import numpy as np
+import shapely
 
 from spotting import outlines
-from spotting.models import Engine, ctc
+from spotting.geometry import shapes
+from spotting.models import Engine
 from spotting.models.config import ModelConfig
-from spotting.models.glass_fast import layout
+from spotting.models.glass_fast import close_ups, layout
 from spotting.models.glass_fast.outlining import Found, find_outlines
-from spotting.resampling import resized, straightened
+from spotting.models.glass_fast.spelling import Speller
+from spotting.resampling import resized
 from spotting.results import Word
 
 _TILE, _TILE_MARGIN = 2560, 256
-_MAX_CROPS = 32  # of the base width, in one call of the reader
-_SURE_OF_DIRECTION = 3.0
-
-
-@dataclass(frozen=True, slots=True)
-class _View:
-    """The full-size image, and the detector's features at `scale` (x, y) times that size."""
-
-    image: np.ndarray
-    context: np.ndarray
-    scale: np.ndarray
+_LARGE, _DISTANCE = 80.0, 0.36  # a word height in the first look, and how much smaller the distant look is
+_LEEWAY = 1.3  # looks measure a word differently, so each also takes words a little outside its own range
+_LENGTH_SAY = 0.25  # the power of a word's length when two looks disagree
 
 
 def predict(engine: Engine, config: ModelConfig, image: np.ndarray, min_score: float) -> list[Word]:
-    height, width = image.shape[:2]
-    return _spot(engine, config, image, config.search_scale(width, height), min_score)
+    speller, search_scale = Speller(engine, config.charset, image), config.search_scale(*image.shape[1::-1])
+    searched, scale = _scaled(image, search_scale)
+    fields, context = _detect(engine, searched)
+    found, closer = find_outlines(fields), close_ups.close_ups(image, fields, scale)
+    heights, regions = _heights(found), found.outlines / scale
+    own = (
+        np.ones(len(regions), bool) if closer is None else (heights >= close_ups.SMALL) | (closer.owner_of(regions) < 0)
+    )
+    looks = [speller.read(found[own], regions[own], context)]
+
+    if closer is not None:
+        fields, context = _detect(engine, closer.picture)
+        found = find_outlines(fields)
+        regions, own = closer.to_image(found.outlines)
+        own &= _heights(found) / close_ups.ZOOM < close_ups.SMALL * _LEEWAY
+        looks.append(speller.read(found[own], regions[own], context))
+    if (heights > _LARGE).any():
+        searched, scale = _scaled(image, search_scale * _DISTANCE)
+        fields, context = _detect(engine, searched)
+        found = find_outlines(fields)
+        found = found[_heights(found) / _DISTANCE > _LARGE / _LEEWAY]
+        looks.append(speller.read(found, found.outlines / scale, context))
+    return _merged([[word for word in words if word.score >= min_score] for words in looks])
 
 
-def _spot(engine: Engine, config: ModelConfig, image: np.ndarray, scale: float, min_score: float) -> list[Word]:
+def _scaled(image: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """The resized image, and its exact scale (x, y)."""
     full_size = np.array(image.shape[1::-1], np.float32)
     size = np.maximum((full_size * scale).round(), 1)
-    fields, context = _detect(engine, resized(image, int(size[0]), int(size[1])))
-    found, view = find_outlines(fields), _View(image, context, size / full_size)
-    return _read(engine, config.charset, view, found, min_score)
+    return resized(image, int(size[0]), int(size[1])), size / full_size
+
+
+def _heights(found: Found) -> np.ndarray:
+    return outlines.sizes(found.outlines)[1]
+
+
+def _merged(looks: list[list[Word]]) -> list[Word]:
+    """Where two looks saw the same place, the surer reading stays, with an edge for a whole word over a part."""
+    ranked = [(number, word) for number, words in enumerate(looks) for word in words]
+    if sum(map(bool, looks)) < 2:
+        return [word for _, word in ranked]
+    ranked.sort(key=lambda pair: -pair[1].score * len(pair[1].text) ** _LENGTH_SAY)
+    places, kept = shapes([np.array(word.polygon) for _, word in ranked]), np.ones(len(ranked), bool)
+    for better, worse in sorted(shapely.STRtree(places).query(places).T.tolist()):
+        if better < worse and kept[better] and ranked[better][0] != ranked[worse][0]:
+            first, second = places[better], places[worse]
+            kept[worse] &= first.intersection(second).area < 0.5 * min(first.area, second.area)
+    return [word for (_, word), stays in zip(ranked, kept, strict=True) if stays]
 
 
 def _detect(engine: Engine, image: np.ndarray) -> list[np.ndarray]:
-    """The detector's maps. A long image goes in overlapping tiles whose maps are joined, so each word is found once."""
+    """The detector's maps, (h, w, channels). A long image goes in overlapping tiles whose maps are joined, so each word is found once."""
     height, width = image.shape[:2]
     axis = int(width > height)
     if (length := image.shape[axis]) <= _TILE or min(height, width) > _TILE:
         right, bottom = (-side % layout.SIZE_MULTIPLE for side in (width, height))
         padded = cv2.copyMakeBorder(image, 0, bottom, 0, right, cv2.BORDER_CONSTANT)
         rows, columns = (-(-side // layout.STRIDE) for side in (height, width))
-        return [output[0, :rows, :columns] for output in engine.run("detector", padded[None])]
+        return [output[0, :, :rows, :columns].transpose(1, 2, 0) for output in engine.run("detector", padded[None])]
     pieces, step = [], _TILE - 2 * _TILE_MARGIN
     for start in range(0, length, step):
         before = min(start, _TILE_MARGIN)
@@ -61,41 +96,3 @@ def _detect(engine: Engine, image: np.ndarray) -> list[np.ndarray]:
 
 def _cut(array: np.ndarray, axis: int, start: int, stop: int) -> np.ndarray:
     return array[:, start:stop] if axis else array[start:stop]
-
-
-def _read(engine: Engine, charset: str, view: _View, found: Found, min_score: float) -> list[Word]:
-    regions = found.outlines / view.scale
-    texts, sureness, upside_down = _spell(engine, charset, view, regions)
-    # The detector sees the word's surroundings and the reader its letters. Where they are not sure, try both ways.
-    belief = found.certainty - upside_down
-    doubtful = np.flatnonzero(belief < _SURE_OF_DIRECTION)
-    other_texts, other_sureness, other_upside_down = _spell(engine, charset, view, outlines.turned(regions[doubtful]))
-    for index, text, sure, wrong_way in zip(doubtful, other_texts, other_sureness, other_upside_down, strict=True):
-        evidence = found.certainty[index] + (wrong_way - upside_down[index]) / 2
-        if evidence + np.log((sureness[index] + 0.01) / (sure + 0.01)) < 0:
-            texts[index], sureness[index], regions[index] = text, sure, outlines.turned(regions[[index]])[0]
-    scores = sureness * found.scores
-    polygons = outlines.to_polygons(regions)
-    corners = [0, outlines.RIBS - 1, outlines.RIBS, -1]
-    return [
-        Word.at(text.strip(), score, polygon if curved else polygon[corners])
-        for text, score, polygon, curved in zip(texts, scores.tolist(), polygons, found.curved, strict=True)
-        if text.strip() and score >= min_score
-    ]
-
-
-def _spell(engine: Engine, charset: str, view: _View, regions: np.ndarray) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Each region's text, how sure that is, and the logit that the region is upside down."""
-    texts, sureness, upside_down = np.empty(len(regions), object), np.empty(len(regions)), np.empty(len(regions))
-    if not len(regions):
-        return [], sureness, upside_down
-    spans, regions = layout.spans(regions), outlines.grown(regions, layout.CROP_MARGINS)
-    for span in np.unique(spans).tolist():
-        alike, width = np.flatnonzero(spans == span), span * layout.CROP_WIDTH
-        for group in np.array_split(alike, -(-len(alike) * span // _MAX_CROPS)):
-            crops = straightened(view.image, regions[group], layout.CROP_HEIGHT, width)
-            in_context = regions[group] * view.scale / layout.STRIDE
-            context = straightened(view.context, in_context, layout.CONTEXT_HEIGHT, width // layout.STEP)
-            probabilities, upside_down[group] = engine.run("reader", crops, context)
-            texts[group], sureness[group] = ctc.decode(probabilities, charset)
-    return texts.tolist(), sureness, upside_down

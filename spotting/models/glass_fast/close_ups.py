@@ -1,0 +1,89 @@
+"""A second look at small text: the places that seem to hold some are enlarged and packed into one small picture.
+
+It finds what enlarging the whole image would find, for a fraction of the cost.
+"""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from spotting.models.glass_fast import layout
+from spotting.models.glass_fast.layout import CELL
+from spotting.resampling import resized
+
+SMALL = 24.0  # word height in the searched image, in pixels
+ZOOM = 1.5
+_HINT_LOGIT = -2.0
+_MARGIN = 5  # cells
+_MAX_SHARE = 0.6  # of the searched image's area; a page of small print is left to the first look
+
+
+@dataclass(frozen=True, slots=True)
+class CloseUps:
+    """T tiles. `sources` and `tiles` are (T, 2, 2): top-left and bottom-right, in the image and in `picture`."""
+
+    picture: np.ndarray
+    sources: np.ndarray
+    tiles: np.ndarray
+    owners: np.ndarray  # for each cell of the first look, the tile that answers for it, or -1
+    cell_size: np.ndarray  # (2,) in the image's pixels
+
+    def to_image(self, outlines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Outlines in `picture` mapped to the image, and whether the tile that shows each one answers for it."""
+        centres = outlines.mean((1, 2))[:, None]
+        inside = ((centres >= self.tiles[:, 0]) & (centres < self.tiles[:, 1])).all(2)
+        tile = inside.argmax(1)
+        source, target = self.sources[tile, None, None], self.tiles[tile, None, None]
+        ratio = (source[..., 1, :] - source[..., 0, :]) / (target[..., 1, :] - target[..., 0, :])
+        mapped = ((outlines - target[..., 0, :]) * ratio + source[..., 0, :]).astype(np.float32)
+        return mapped, inside.any(1) & (self.owner_of(mapped) == tile)
+
+    def owner_of(self, outlines: np.ndarray) -> np.ndarray:
+        middles = outlines[:, :, outlines.shape[2] // 2].mean(1)
+        columns, rows = (middles // self.cell_size).astype(int).clip(0, np.array(self.owners.shape[::-1]) - 1).T
+        return self.owners[rows, columns]
+
+
+def close_ups(image: np.ndarray, fields: np.ndarray, scale: np.ndarray) -> CloseUps | None:
+    """`fields` are the detector's, for `image` at `scale` (x, y). None where a second look is not worth taking."""
+    hints = layout.field_map(fields, layout.CORE) > _HINT_LOGIT
+    hints &= layout.field_map(fields, layout.LOG_HEIGHT) < math.log(SMALL / layout.BASE_HEIGHT)
+    if not hints.any():
+        return None
+    near, around = (cv2.dilate(hints.view(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8)) for reach in (1, _MARGIN))
+    _, labels, boxes, _ = cv2.connectedComponentsWithStats(around)
+    corners, extents = boxes[1:, :2], boxes[1:, 2:4]
+    sizes = (extents * CELL * ZOOM).astype(int)
+    places, (width, height) = _packed(sizes)
+    if width * height > max(_MAX_SHARE * hints.size * CELL**2, 384**2):
+        return None
+    limit = np.array(image.shape[1::-1])
+    starts = np.minimum((corners * CELL / scale).astype(int), limit - 1)
+    ends = np.clip(((corners + extents) * CELL / scale).astype(int), starts + 1, limit)
+    picture = np.zeros((height, width, 3), np.uint8)
+    for (left, top), (right, bottom), (x, y), (w, h) in zip(
+        *(part.tolist() for part in (starts, ends, places, sizes)), strict=True
+    ):
+        picture[y : y + h, x : x + w] = resized(image[top:bottom, left:right], w, h)
+    tiles = np.stack([places, places + sizes], 1)
+    return CloseUps(picture, np.stack([starts, ends], 1), tiles, labels * near - 1, CELL / scale)
+
+
+def _packed(sizes: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+    """Shelf packing, tallest first: each tile's top-left, and the size of the whole."""
+    width = -(-max(int(sizes[:, 0].max()), int(math.sqrt(sizes.prod(1).sum()))) // 128) * 128
+    places = np.zeros_like(sizes)
+    shelves: list[list[int]] = []  # the next free x, and y
+    height = 0
+    for index in np.argsort(-sizes[:, 1], kind="stable"):
+        w, h = sizes[index].tolist()
+        shelf = next((shelf for shelf in shelves if shelf[0] + w <= width), None)
+        if shelf is None:
+            shelves.append(shelf := [0, height])
+            height += h
+        places[index] = shelf
+        shelf[0] += w
+    # The engine prepares kernels for each new shape, so shapes are kept few.
+    return places, (width, -(-height // 64) * 64)

@@ -1,0 +1,75 @@
+"""Marks a graph's convolutions to run in 8 bits. The engine rounds the stored weights when it loads the graph."""
+
+from collections import defaultdict
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+
+from spotting.models.config import ModelConfig
+from spotting.models.network import Network
+from spotting.runtime.torch_engine import TorchEngine
+from spotting.spotter import Spotter
+from spotting.synth.renderer import Renderer
+
+_SCENES, _SCENE_SIZE = 24, (512, 384)
+_CLIPPED_SHARE = 1e-5
+
+Ranges = dict[str, tuple[float, bool]]
+"""For each convolution by name: how large its input gets, and whether it is ever negative."""
+
+
+def calibrate(network: Network, config: ModelConfig) -> Ranges:
+    """Reads rendered scenes, so that export needs no data."""
+    seen: dict[str, list[tuple[float, bool]]] = defaultdict(list)
+
+    def watch(name: str, features: Tensor) -> None:
+        sizes = features.abs().flatten()
+        seen[name].append(
+            (float(sizes.topk(1 + int(len(sizes) * _CLIPPED_SHARE)).values[-1]), bool(features.min() < 0))
+        )
+
+    hooks = [
+        module.register_forward_pre_hook(lambda _, inputs, name=name: watch(name, inputs[0]))
+        for name, module in network.named_modules()
+        if isinstance(module, nn.Conv2d) and module.kernel_size == (3, 3)
+    ]
+    spotter, renderer = Spotter(config, "calibration", lambda _: TorchEngine(network)), Renderer()
+    for seed in range(_SCENES):
+        spotter.read(renderer.render(np.random.default_rng(seed), *_SCENE_SIZE).image)
+    for hook in hooks:
+        hook.remove()
+    return {
+        name: (max(float(np.quantile([size for size, _ in calls], 0.8)), 1e-3), any(signed for _, signed in calls))
+        for name, calls in seen.items()
+    }
+
+
+def mark(graph: onnx.GraphProto, stage: str, network: Network, ranges: Ranges) -> None:
+    """Round the input and the weights of each calibrated convolution, in place."""
+    scales: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    for node in graph.node:
+        name = f"{stage}.{node.input[1].removesuffix('.weight')}" if node.op_type == "Conv" else ""
+        if name in ranges:
+            size, signed = ranges[name]
+            scales[node.input[0]] = (
+                np.array(size / (127 if signed else 255)),
+                np.array(0, np.int8 if signed else np.uint8),
+            )
+            largest = torch.amax(network.get_parameter(f"{name}.weight").detach().abs(), (1, 2, 3)).numpy()
+            scales[node.input[1]] = np.maximum(largest, 1e-8) / 127, np.zeros(len(largest), np.int8)
+    nodes = []
+    for node in graph.node:
+        nodes.append(node)
+        # Every reader of a value gets the rounded one, so that it stays in 8 bits along a shortcut too.
+        if (value := node.output[0]) in scales:
+            exact, rounded, scale, zero = (f"{value}.{part}" for part in ("exact", "rounded", "scale", "zero"))
+            node.output[0] = exact
+            graph.initializer.append(numpy_helper.from_array(scales[value][0].astype(np.float32), scale))
+            graph.initializer.append(numpy_helper.from_array(scales[value][1], zero))
+            nodes.append(helper.make_node("QuantizeLinear", [exact, scale, zero], [rounded], axis=0))
+            nodes.append(helper.make_node("DequantizeLinear", [rounded, scale, zero], [value], axis=0))
+    del graph.node[:]
+    graph.node.extend(nodes)
