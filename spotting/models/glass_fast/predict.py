@@ -76,7 +76,7 @@ def _merged(looks: list[list[Word]]) -> list[Word]:
 
 
 def _detect(engine: Engine, image: np.ndarray) -> list[np.ndarray]:
-    """The detector's maps, (h, w, channels). A long image goes in overlapping tiles whose maps are joined, so each word is found once."""
+    """The detector's maps, (h, w, channels). A long image goes in tiles, whose maps are joined: no word is cut."""
     height, width = image.shape[:2]
     axis = int(width > height)
     if (length := image.shape[axis]) <= _TILE or min(height, width) > _TILE:

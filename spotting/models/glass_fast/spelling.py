@@ -25,7 +25,7 @@ class Speller:
     image: np.ndarray
 
     def read(self, found: Found, regions: np.ndarray, context: np.ndarray) -> list[Word]:
-        """`found` lies in the picture that gave the features `context`; `regions` are the same outlines in the image."""
+        """`found` lies in the picture that gave the features `context`; `regions` are its outlines in the image."""
         if not len(regions):
             return []
         texts, sureness, upside_down = self._spell(regions, found.outlines, context)
