@@ -1,5 +1,7 @@
 """Text to classes and back, for connectionist temporal classification. Class 0 is the blank."""
 
+from functools import cache
+
 import numpy as np
 
 
@@ -18,6 +20,7 @@ def decode(probabilities: np.ndarray, charset: str) -> tuple[list[str], np.ndarr
     """The likeliest path's text for each word of `probabilities` (N, steps, classes), and how sure it is, (N,).
 
     A step's doubt counts only where it would change the text: a letter may begin a step early or end a step late.
+    Doubt about case alone does not count, since a sign's capitals and small letters often have the same shape.
     """
     count, steps, _ = probabilities.shape
     best = probabilities.argmax(2)
@@ -27,6 +30,8 @@ def decode(probabilities: np.ndarray, charset: str) -> tuple[list[str], np.ndarr
     as_before, as_after = (np.take_along_axis(probabilities, side[..., None], 2)[..., 0] for side in (before, after))
     spread = as_before * (before > 0) + as_after * (after > 0)
     harmless = np.where(best == 0, spread * (before != after), blank * ((before == best) != (after == best)))
+    twins = _other_case(charset)[best]
+    harmless += np.take_along_axis(probabilities, twins[..., None], 2)[..., 0] * (twins > 0)
     # A letter seen at one step may move to a blank step beside it.
     rows, columns = np.ogrid[:count, :steps]
     for offset, side in ((-1, before), (1, after)):
@@ -35,3 +40,10 @@ def decode(probabilities: np.ndarray, charset: str) -> tuple[list[str], np.ndarr
     starts = (best != before) & (best > 0)
     texts = ["".join(charset[index - 1] for index in row[new].tolist()) for row, new in zip(best, starts, strict=True)]
     return texts, np.minimum(own + harmless, 1).prod(1)
+
+
+@cache
+def _other_case(charset: str) -> np.ndarray:
+    """(classes,): each class's twin in the other case, or 0."""
+    classes = {character: index + 1 for index, character in enumerate(charset)}
+    return np.array([0, *(classes.get(one.swapcase(), 0) * (one.swapcase() != one) for one in charset)])

@@ -108,6 +108,7 @@ def test_ctc_doubts_only_what_changes_the_text():
     assert sureness((0.6, 0.4, 0), a, blank) == ("a", 1)
     assert sureness(blank, (0, 0.6, 0.4), blank) == ("a", 0.6)
     assert sureness(a, (0.6, 0.4, 0), a) == ("aa", 0.6)
+    assert ctc.decode(np.array([[(0, 0.75, 0.25)]]), "aA")[1] == 1
 
 
 EVERYWHERE = RotatedBox(64, 64, 128, 128, 0).corners()
