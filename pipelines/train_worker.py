@@ -17,12 +17,12 @@ from spotting.models import Batch
 from spotting.training.batches import BatchSource
 from spotting.training.run import Run
 
-_STEPS_PER_DATASET, _STEPS_PER_TASK = 1000, 4
+_STEPS_PER_DATASET, _STEPS_PER_TASK = 4000, 4
 
 
 @dataclass(frozen=True, slots=True)
 class Shares:
-    """What each training worker has: threads and CPUs of its own, and tasks that make its batches."""
+    """What each training worker has: threads and CPUs of its own, and actors that make its batches."""
 
     threads: int
     cpus: float
@@ -80,18 +80,25 @@ def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares
             object_store_memory=16 * shares.feeders * batch_bytes + 2**25
         )
         made = steps.map_batches(
-            _make_batches,
-            fn_args=(shared, rank),
+            _Feeder,
+            fn_constructor_args=(shared, rank),
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=shares.feeder_cpus,
-            compute=ray.data.TaskPoolStrategy(size=shares.feeders),
+            compute=ray.data.ActorPoolStrategy(size=shares.feeders),
         )
         for block in made.iter_batches(batch_size=None, batch_format="pyarrow"):
             yield from (safetensors.numpy.load(packed) for packed in block["batch"].to_pylist())
 
 
-def _make_batches(block: pa.Table, source: ray.ObjectRef, rank: int) -> pa.Table:
-    cv2.setNumThreads(0)
-    batches = (ray.get(source).batch(rank, step) for step in block["item"].to_pylist())
-    return pa.table({"batch": pa.array(map(safetensors.numpy.save, batches), pa.large_binary())})
+class _Feeder:
+    """An actor, since Ray ends a task's idle process, and with it the renderer's drawn glyphs."""
+
+    def __init__(self, source: ray.ObjectRef, rank: int) -> None:
+        cv2.setNumThreads(0)
+        self._source: BatchSource = ray.get(source)
+        self._rank = rank
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        batches = (self._source.batch(self._rank, step) for step in block["item"].to_pylist())
+        return pa.table({"batch": pa.array(map(safetensors.numpy.save, batches), pa.large_binary())})
