@@ -84,7 +84,8 @@ class Spotter:
             yield from (self._read(source, engine) for source in sources)
             return
         pending: deque[Future[Result]] = deque()
-        with ThreadPoolExecutor(streams) as pool:
+        # Spare threads decode and post-process while the others wait for the engine.
+        with ThreadPoolExecutor(streams + 2) as pool:
             for source in sources:
                 pending.append(pool.submit(self._read, source, engine))
                 if len(pending) > 4 * streams:

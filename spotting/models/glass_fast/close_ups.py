@@ -14,7 +14,7 @@ from spotting.models.glass_fast.layout import CELL
 from spotting.resampling import resized
 
 SMALL = 24.0  # word height in the searched image, in pixels
-ZOOM = 1.5
+ZOOM = 1.6
 _HINT_LOGIT = -2.0
 _MARGIN = 5  # cells
 _MAX_SHARE = 0.6  # of the searched image's area; a page of small print is left to the first look

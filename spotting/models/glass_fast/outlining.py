@@ -13,7 +13,7 @@ from spotting.models.glass_fast.layout import CELL
 from spotting.outlines import RIBS
 
 _CORE_LOGIT = -0.5
-_LEAST_PEAK = 0.5
+_LEAST_PEAK = 0.7
 _LEAST_BOW = 0.12  # in word heights; a word that bends less is straight
 _POWERS = np.arange(4)
 _STIFFNESS = np.diag([1e-6, 1e-4, 2e-3, 2e-2])

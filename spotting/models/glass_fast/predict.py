@@ -1,6 +1,6 @@
 """From an image to words, on any engine.
 
-The detector is at its best on words 25 to 80 pixels high. After a first look at the whole image,
+The detector is at its best on words 25 to 70 pixels high. After a first look at the whole image,
 it looks closer at what seemed small, and from further away if anything seemed large.
 """
 
@@ -19,13 +19,17 @@ from spotting.resampling import resized
 from spotting.results import Word
 
 _TILE, _TILE_MARGIN = 2560, 256
-_LARGE, _DISTANCE = 80.0, 0.36  # a word height in the first look, and how much smaller the distant look is
+_FIRST_LOOK = 0.9  # most of the time goes here, and the closer look makes up most of what is lost
+_LARGE, _DISTANCE = 72.0, 0.4  # a word height in the first look, and how much smaller the distant look is
 _LEEWAY = 1.3  # looks measure a word differently, so each also takes words a little outside its own range
 _LENGTH_SAY = 0.25  # the power of a word's length when two looks disagree
 
 
 def predict(engine: Engine, config: ModelConfig, image: np.ndarray, min_score: float) -> list[Word]:
-    speller, search_scale = Speller(engine, config.charset, image), config.search_scale(*image.shape[1::-1])
+    speller, search_scale = (
+        Speller(engine, config.charset, image),
+        _FIRST_LOOK * config.search_scale(*image.shape[1::-1]),
+    )
     searched, scale = _scaled(image, search_scale)
     fields, context = _detect(engine, searched)
     found, closer = find_outlines(fields), close_ups.close_ups(image, fields, scale)
