@@ -3,21 +3,20 @@
 import hashlib
 import math
 import random
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from pipelines.progress import Progress, no_progress
-from pipelines.shard_writing import PlannedShard, write_shards
-from spotting import files, images
-from spotting.errors import ImageError, LabelError, SpotError
-from spotting.labels import Label, icdar
-from spotting.labels.items import Item, Reject
-from spotting.scenes import shard_row
-from spotting.tables import Row
+from pipelines.shard_writing import PlannedShard, finished, write_shards
+from spotting import archives, files
+from spotting.errors import SpotError
+from spotting.labels import formats
+from spotting.labels.items import Item, Reject, Source
 
-READERS = {"icdar": icdar.read}
 SPLITS = ("train", "val", "test")
 _SHARD_BYTES, _SHARD_ROWS = 64 * 2**20, 1024
 
@@ -31,21 +30,36 @@ def prepare(
     split: str | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """Returns the manifest."""
-    if format not in READERS:
-        raise SpotError(f"unknown format {format!r}; the formats are {', '.join(READERS)}")
+    """`source` and `labels` may be archives, which are unpacked under `out` for a while. Returns the manifest."""
+    if format not in formats.READERS:
+        raise SpotError(f"unknown format {format!r}; the formats are {', '.join(formats.READERS)}")
     check_split(split)
-    found = list(READERS[format](files.absolute(source), labels and files.absolute(labels)))
-    if not found:
+    out, given = files.absolute(out), [files.absolute(location) for location in (source, labels) if location]
+    staging, packed = files.join(out, files.META, "unpacked"), [one for one in given if archives.is_archive(one)]
+    # Unpacked files are new each time, so the archives' own versions stand for theirs.
+    origin = ascii((format, split, [files.describe(one).version for one in packed]))
+    if packed == given and (manifest := finished(out, _digest([origin]))):
+        return manifest
+
+    dataset = Source(*(archives.unpacked(one, staging) if one in packed else one for one in given))
+    shards, rejects, items = plan(format, dataset, split)
+    if not (shards or rejects):
         raise SpotError(f"{source}: holds no images")
-    items = [replace(item, split=split or item.split) for item in found if isinstance(item, Item)]
-    digest = hashlib.sha256(format.encode())
-    for item in items:
-        digest.update(ascii((item.id, item.split, item.version)).encode())
-    random.Random(0).shuffle(items)
-    plan = [shard for name in sorted({item.split for item in items}) for shard in _plan(format, name, items)]
-    rejects = [reject for reject in found if isinstance(reject, Reject)]
-    return write_shards(out, format, digest.hexdigest(), plan, progress, rejects)
+    versions = (
+        ascii(
+            (
+                item.image.relative,
+                item.split,
+                given[0] in packed or item.image.version,
+                given[-1] in packed or item.label_version,
+            )
+        )
+        for item in (() if packed == given else items)
+    )
+    manifest = write_shards(out, format, _digest(chain([origin], versions)), shards, progress, rejects)
+    if packed:
+        files.remove_folder(staging)
+    return manifest
 
 
 def check_split(split: str | None) -> None:
@@ -53,21 +67,30 @@ def check_split(split: str | None) -> None:
         raise SpotError(f"unknown split {split!r}; the splits are {', '.join(SPLITS)}")
 
 
-def _plan(format: str, split: str, items: list[Item]) -> Iterator[PlannedShard]:
+def plan(format: str, dataset: Source, split: str | None) -> tuple[list[PlannedShard], list[Reject], list[Item]]:
+    """Shuffled shards of even size, the rejects known so far, and the items that the shards hold."""
+    found = list(formats.READERS[format](dataset))
+    items = [replace(item, split=split) if split else item for item in found if isinstance(item, Item)]
+    rejects = [reject for reject in found if isinstance(reject, Reject)]
+    # Which of two records is the right one cannot be told.
+    repeated = {path for path, count in Counter(item.image.path for item in items).items() if count > 1}
+    rejects += [Reject("image", path, None, "it is labelled more than once") for path in sorted(repeated)]
+    items = [item for item in items if item.image.path not in repeated]
+    random.Random(0).shuffle(items)
+    return [shard for name in SPLITS for shard in _shards(format, name, items)], rejects, items
+
+
+def _digest(parts: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.encode())
+    return digest.hexdigest()
+
+
+def _shards(format: str, split: str, items: list[Item]) -> Iterator[PlannedShard]:
     members = [item for item in items if item.split == split]
-    wanted = max(sum(item.size for item in members) / _SHARD_BYTES, len(members) / _SHARD_ROWS)
+    wanted = max(sum(item.image.size for item in members) / _SHARD_BYTES, len(members) / _SHARD_ROWS)
     count = min(math.ceil(wanted), len(members))
     for number in range(count):
         share = members[number::count]
-        yield PlannedShard(f"{split}-{number:05d}.parquet", len(share), partial(_rows, format, share))
-
-
-def _rows(format: str, items: list[Item]) -> Iterator[Row | Reject]:
-    for item in items:
-        try:
-            parsed = list(item.labels())
-            labels = [label for label in parsed if isinstance(label, Label)]
-            yield shard_row(files.printable(item.id), format, item.split, images.fetch(item.image), labels)
-            yield from (reject for reject in parsed if isinstance(reject, Reject))
-        except (ImageError, LabelError) as error:
-            yield Reject("image", item.image, None, str(error))
+        yield PlannedShard(f"{split}-{number:05d}.parquet", len(share), partial(formats.rows, format, share))

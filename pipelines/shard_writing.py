@@ -19,7 +19,7 @@ from pipelines.fanout import in_tasks
 from pipelines.progress import Progress
 from spotting import files, tables
 from spotting.errors import SpotError
-from spotting.labels.items import Reject
+from spotting.labels.items import UNLABELLED, Reject
 from spotting.shards import MANIFEST, PLAN, REJECTS, ROWS_PER_GROUP
 
 _RECEIPTS = files.join(files.META, "receipts")
@@ -44,10 +44,8 @@ def write_shards(
     """Returns the manifest. `rejects` are those known before any shard is written."""
     out = files.absolute(out)
     _claim(out, fingerprint)
-    if files.exists(files.join(out, MANIFEST)):
-        manifest = json.loads(files.read_bytes(files.join(out, MANIFEST)))
-        if {posixpath.basename(table) for table in files.list_tables(out)} == set(manifest["files"]):
-            return manifest
+    if manifest := finished(out, fingerprint):
+        return manifest
     receipts = _receipts(out)
     missing = [shard for shard in plan if shard.name not in receipts]
     total = sum(shard.images for shard in plan)
@@ -59,6 +57,15 @@ def write_shards(
         receipts[shard_name] = receipt
         progress(done := done + images, total)
     return _conclude(out, source, fingerprint, [receipts[shard.name] for shard in plan], rejects)
+
+
+def finished(out: str, fingerprint: str) -> dict[str, Any] | None:
+    """The manifest, where `out` holds all of that plan's shards."""
+    if not files.exists(files.join(out, MANIFEST)):
+        return None
+    manifest = json.loads(files.read_bytes(files.join(out, MANIFEST)))
+    present = {posixpath.basename(table) for table in files.list_tables(out)}
+    return manifest if manifest["fingerprint"] == fingerprint and present == set(manifest["files"]) else None
 
 
 def _claim(out: str, fingerprint: str) -> None:
@@ -130,9 +137,12 @@ def _conclude(
         **{f"rejected_{kind}s": sum(reject.kind == kind for reject in rejects) for kind in ("image", "label")},
     }
     for kind, kept in (("image", manifest["images"]), ("label", manifest["words"] + manifest["ignored_words"])):
-        if (lost := manifest[f"rejected_{kind}s"]) > kept:
+        of_kind = [reject for reject in rejects if reject.kind == kind]
+        faults = [reject for reject in of_kind if reject.reason != UNLABELLED]
+        faults = faults if faults or kept else of_kind
+        if (lost := len(faults)) > kept:
             _discard(out, manifest["files"])
-            reason = Counter(reject.reason for reject in rejects if reject.kind == kind).most_common(1)[0][0]
+            reason = Counter(reject.reason for reject in faults).most_common(1)[0][0]
             example = next(reject for reject in rejects if reject.reason == reason)
             raise SpotError(
                 f"{lost} of {lost + kept} {kind}s were rejected, most for this: {reason} "

@@ -50,4 +50,6 @@ def _rows(assets: Assets, size: tuple[int, int], seed: int, split: str, numbers:
     for number in numbers:
         # The split is part of the seed, so that a test set never repeats a training set's scenes.
         scene = renderer.render(np.random.default_rng([seed, number, *split.encode()]), *size).with_cut_words_ignored()
-        yield shard_row(f"{split}-{seed}-{number:08d}.jpg", "synth", split, images.encode(scene.image), scene.labels)
+        yield shard_row(
+            f"{split}-{seed}-{number:08d}.jpg", "synth", split, images.encode(scene.image), scene.labels, size
+        )

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -85,6 +86,14 @@ def remove(location: str) -> None:
     fs.rm_file(path)
 
 
+def remove_folder(location: str) -> None:
+    if is_local(location):
+        shutil.rmtree(absolute(location))
+    else:
+        for entry in walk(location):
+            remove(entry.path)
+
+
 def describe(location: str) -> Entry:
     """One file as a listing would give it. A missing file has no version."""
     fs, path = resolve(location)
@@ -143,14 +152,14 @@ def extension(path: str) -> str:
     return ending.lower() if dot else ""
 
 
+def is_image(path: str) -> bool:
+    return (ending := extension(path)) in IMAGE_EXTENSIONS or not ending
+
+
 def list_images(location: str) -> tuple[list[Entry], int]:
     """The files that count as images, and how many others were skipped. A file named outright always counts."""
     entries = list(walk(location))
-    images = [
-        entry
-        for entry in entries
-        if entry.path == location or (ending := extension(entry.path)) in IMAGE_EXTENSIONS or not ending
-    ]
+    images = [entry for entry in entries if entry.path == location or is_image(entry.path)]
     return images, len(entries) - len(images)
 
 

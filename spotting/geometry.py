@@ -70,8 +70,8 @@ def tidy_polygon(polygon: np.ndarray) -> np.ndarray:
     """Untwist a polygon and make it run clockwise on screen, keeping its first point."""
     if not shapely.Polygon(polygon).is_valid:
         top, bottom = long_sides(polygon)
-        untwisted = np.concatenate([top, bottom])
-        polygon = untwisted if shapely.Polygon(untwisted).is_valid else polygon
+        orders = [np.concatenate([top, bottom]), *([polygon[[0, 2, 1, 3]]] if len(polygon) == 4 else [])]
+        polygon = next((order for order in orders if shapely.Polygon(order).is_valid), polygon)
     # With y down, what shapely calls counter-clockwise looks clockwise.
     return polygon if shapely.LinearRing(polygon).is_ccw else np.roll(polygon[::-1], 1, axis=0)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from spotting import files
 from spotting.errors import ImageError
@@ -81,6 +81,18 @@ def checked_size(content: bytes) -> tuple[int, int]:
         picture.draft(None, (1, 1))
         picture.load()
         return size
+
+
+def viewed_to_stored(content: bytes) -> np.ndarray:
+    """The 3 x 3 matrix from the picture that a viewer shows to its stored pixels."""
+    with _opened(content) as picture:
+        orientation, (width, height) = picture.getexif().get(ExifTags.Base.Orientation, 1), picture.size
+    matrix = np.eye(3)[[1, 0, 2] if orientation in (5, 6, 7, 8) else [0, 1, 2]]
+    if orientation in (2, 3, 7, 8):
+        matrix[0] = (0, 0, width) - matrix[0]
+    if orientation in (3, 4, 6, 7):
+        matrix[1] = (0, 0, height) - matrix[1]
+    return matrix
 
 
 def to_rgb(picture: Image.Image) -> np.ndarray:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from spotting import images, outlines
+from spotting.geometry import RotatedBox, rotation, transform, translation
 from spotting.labels import Label
+from spotting.resampling import warp
 
 
 @dataclass(slots=True)
@@ -26,15 +28,24 @@ class Scene:
         marked = zip(self.labels, self.whole_words().tolist(), strict=True)
         return Scene(self.image, [replace(label, ignore=label.ignore or not whole) for label, whole in marked])
 
+    def turned(self, angle: float) -> "Scene":
+        """Turned counter-clockwise, on a canvas that grows so that nothing is cut."""
+        height, width = self.image.shape[:2]
+        corners = transform(RotatedBox(width / 2, height / 2, width, height, 0).corners(), rotation(angle))
+        matrix, size = translation(*-corners.min(0)) @ rotation(angle), np.ceil(np.ptp(corners, axis=0).round(3))
+        image = warp(self.image, matrix, 1, (int(size[0]), int(size[1])))
+        return Scene(image, [label.mapped(matrix) for label in self.labels])
+
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> "Scene":
         """Labels in a shard refer to the stored pixels."""
         return cls(images.decode(row["image"], as_stored=True), [Label.from_row(word) for word in row["words"]])
 
 
-def shard_row(id: str, source: str, split: str, image: bytes, labels: list[Label]) -> dict[str, Any]:
-    """Raises ImageError unless the image decodes."""
-    width, height = images.checked_size(image)
+def shard_row(
+    id: str, source: str, split: str, image: bytes, labels: list[Label], size: tuple[int, int]
+) -> dict[str, Any]:
+    width, height = size
     words = [label.to_row() for label in labels]
     return {
         "id": id,

@@ -37,7 +37,7 @@ def write_shards(folder: Path, **counts: int) -> None:
     for split, count in counts.items():
         signs = map(numbered_sign, range(count))
         rows = [
-            shard_row(f"{split}/{number}.jpg", "test", split, images.encode(np.asarray(picture)), labels)
+            shard_row(f"{split}/{number}.jpg", "test", split, images.encode(np.asarray(picture)), labels, picture.size)
             for number, (picture, labels) in enumerate(signs)
         ]
         table = pa.Table.from_pylist(rows, tables.SHARD_SCHEMA)

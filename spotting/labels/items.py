@@ -1,15 +1,25 @@
-"""What a label reader gives: images to put in shards, and what it had to leave out."""
+"""What a label reader is given, and what it gives: images to put in shards, and what it had to leave out."""
 
-from collections.abc import Callable, Iterable
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import shapely
 
-from spotting.errors import LabelError
+from spotting import files
+from spotting.errors import LabelError, SpotError
 from spotting.geometry import tidy_polygon
 from spotting.labels import Label
+
+Record = TypeVar("Record")
+UNLABELLED = "it has no labels"  # expected, so never taken as a sign of the wrong format
+_NOTICE = re.compile(r"(^|/)(LICEN[CS]E|README|COPYING)$")
+_SPLIT_WORDS = {"test": "test", "testing": "test", "val": "val", "valid": "val", "validation": "val"}
+_SPLIT_WORDS |= {"train": "train", "training": "train"}
 
 
 class Reject(NamedTuple):
@@ -21,29 +31,140 @@ class Reject(NamedTuple):
     reason: str
 
 
+Labels = Callable[[], Iterable[Label | Reject]]
+
+
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One image of a dataset. Its labels are parsed by `labels()` on the worker that writes it.
+    """One image of a dataset. `labels()` runs on the worker that writes it, and carries only this image's records."""
 
-    `version` changes when the image or its labels do.
-    """
-
-    id: str
+    image: files.Entry
     split: str
-    image: str
-    size: int
-    version: str
-    labels: Callable[[], Iterable[Label | Reject]]
+    labels: Labels
+    label_version: str | None
+    as_viewed: bool = False
+    """Whether the labels refer to the picture as a viewer shows it, and not to the stored pixels."""
+    size: tuple[int, int] | None = None
+    """The width and height that the labels assume, where they say."""
 
 
-def checked_polygon(coordinates: Iterable[float]) -> np.ndarray:
-    """A tidy polygon from x1, y1, x2, y2 and so on."""
-    values = np.array(list(coordinates), np.float64)
+@dataclass(frozen=True)
+class Source:
+    """A dataset's files. Its label files lie under `labels`, or else among the images."""
+
+    location: str
+    labels: str | None = None
+
+    @cached_property
+    def entries(self) -> list[files.Entry]:
+        """Without the `._` twins that macOS adds to archives."""
+        return [entry for entry in files.walk(self.location) if not posixpath.basename(entry.path).startswith("._")]
+
+    @cached_property
+    def images(self) -> list[files.Entry]:
+        return [entry for entry in self.entries if files.is_image(entry.path) and not _NOTICE.search(entry.relative)]
+
+    def label_files(self, pattern: str, wanted: str) -> list[files.Entry]:
+        """Those whose path ends as `pattern` says, in any case, or the one that `labels` names."""
+        listed = files.walk(self.labels) if self.labels else self.entries
+        ending = re.compile(rf"(^|/)(?!\._)({pattern})$", re.IGNORECASE)
+        if found := [entry for entry in listed if entry.path == self.labels or ending.search(entry.relative)]:
+            return found
+        raise SpotError(f"{self.labels or self.location}: holds no {wanted}; say where with --labels")
+
+    def split_of(self, image: files.Entry) -> str:
+        return (
+            split_named(posixpath.dirname(image.relative)) or split_named(posixpath.basename(self.location)) or "train"
+        )
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[files.Entry]]:
+        named: dict[str, list[files.Entry]] = {}
+        for image in self.images:
+            named.setdefault(posixpath.basename(image.relative), []).append(image)
+        return named
+
+    def find(self, name: str) -> files.Entry:
+        """The image whose path ends most like `name`, which may be a path on the labeller's machine."""
+        parts = re.split(r"[/\\]", name)[::-1]
+        if not (named := self._by_name.get(parts[0])):
+            raise LabelError("no such image")
+        if len(named) == 1:
+            return named[0]
+        likeness = [_likeness(image.relative.split("/")[::-1], parts) for image in named]
+        if likeness.count(max(likeness)) > 1:
+            raise LabelError("several images have this name")
+        return named[likeness.index(max(likeness))]
+
+
+def _likeness(first: list[str], second: list[str]) -> tuple[int, bool]:
+    shared = len(posixpath.commonprefix([first, second]))
+    return shared, shared == len(first)
+
+
+def split_named(name: str) -> str | None:
+    """The last split that a name has as a word, as in `ch4_test_images`."""
+    return next((_SPLIT_WORDS[word] for word in re.split("[^a-z]+", name.lower())[::-1] if word in _SPLIT_WORDS), None)
+
+
+def read_text(location: str) -> str:
+    try:
+        return files.read_bytes(location).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise LabelError(f"{posixpath.basename(location)} is not UTF-8") from error
+
+
+def numbered_lines(location: str) -> list[tuple[int, str]]:
+    """Those that are not blank."""
+    lines = enumerate(re.split(r"\r\n?|\n", read_text(location)), 1)
+    return [(number, line.strip()) for number, line in lines if line.strip()]
+
+
+MALFORMED = (LabelError, ValueError, KeyError, TypeError, IndexError, AttributeError)
+
+
+def reason_for(error: Exception) -> str:
+    if isinstance(error, LabelError):
+        return str(error)
+    return f"the field {error} is missing" if isinstance(error, KeyError) else "not in this format"
+
+
+def parse_each(
+    parse: Callable[[Record], Label], file: str, records: Iterable[tuple[int | None, Record]]
+) -> Iterator[Label | Reject]:
+    """A label for each numbered record. A bad one costs only itself."""
+    for line, record in records:
+        try:
+            yield parse(record)
+        except MALFORMED as error:
+            yield Reject("label", file, line, reason_for(error))
+
+
+def deferred(parse: Callable[[Record], Label], file: str, records: Iterable[Record], line: int | None = None) -> Labels:
+    return partial(parse_each, parse, file, [(line, record) for record in records])
+
+
+def checked_polygon(coordinates: Any) -> np.ndarray:
+    """A tidy polygon, from points or from x1, y1, x2, y2 and so on."""
+    try:
+        values = np.array(coordinates, np.float64).ravel()
+    except ValueError as error:
+        raise LabelError("a coordinate is not a number") from error
     if len(values) % 2 or len(values) < 8:
         raise LabelError("a polygon needs four points or more")
     if not np.isfinite(values).all():
         raise LabelError("a coordinate is not a finite number")
     points = values.reshape(-1, 2)
-    if shapely.MultiPoint(points).convex_hull.area == 0:
+    if shapely.convex_hull(shapely.linestrings(points)).area == 0:
         raise LabelError("the polygon has no area")
     return tidy_polygon(points)
+
+
+def upright_box(left: float, top: float, right: float, bottom: float) -> np.ndarray:
+    return checked_polygon([left, top, right, top, right, bottom, left, bottom])
+
+
+def word(text: str, polygon: np.ndarray | None, *, illegible: bool = False) -> Label:
+    """In every format, `###` or no text marks a region to ignore."""
+    text = text.strip()
+    return Label(text, polygon, ignore=illegible or text in ("###", ""))

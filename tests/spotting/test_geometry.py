@@ -73,7 +73,7 @@ def test_boxes_survive_both_tables(box):
     assert_same_box(box, word.box, 0.011)
 
 
-@given(boxes, st.sampled_from([[0, 1, 2, 3], [0, 3, 2, 1], [0, 1, 3, 2]]))
+@given(boxes, st.sampled_from([[0, 1, 2, 3], [0, 3, 2, 1], [0, 1, 3, 2], [0, 2, 1, 3]]))
 def test_reversed_and_twisted_quadrilaterals_are_tidied(box, order):
     assert tidy_polygon(box.corners()[order]) == pytest.approx(box.corners())
 

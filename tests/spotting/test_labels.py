@@ -1,0 +1,296 @@
+import io
+import json
+import tarfile
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import scipy.io
+from PIL import Image, ImageOps
+
+from spotting import RotatedBox, SpotError, archives, files, images, tables
+from spotting.labels import formats
+from spotting.labels.items import Item, Reject, Source
+
+QUAD = [[10, 20], [90, 20], [90, 40], [10, 40]]
+FLAT = [value for point in QUAD for value in point]
+LINE = ",".join(map(str, FLAT))
+ARCH = [[10, 30], [50, 10], [90, 30], [85, 45], [50, 28], [15, 45]]
+
+
+def jpeg(size=(200, 100), **options) -> bytes:
+    Image.new("RGB", size).save(buffer := io.BytesIO(), "JPEG", **options)
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Writes files (None is an image), and gives the rows by id and the rejects' reasons."""
+
+    def read(format, contents):
+        for name, content in contents.items():
+            content = (
+                json.dumps(content) if isinstance(content, dict | list) else jpeg() if content is None else content
+            )
+            files.write_bytes(str(tmp_path / name), content.encode() if isinstance(content, str) else content)
+        found = list(formats.READERS[format](Source(str(tmp_path))))
+        made = [*found, *formats.rows(format, [item for item in found if isinstance(item, Item)])]
+        rows = {row["id"]: row for row in made if isinstance(row, dict)}
+        return rows, [reject.reason for reject in made if isinstance(reject, Reject)]
+
+    return read
+
+
+def words(row):
+    return [("ignored" if word["ignore"] else word["text"], word["polygon"]) for word in row["words"]]
+
+
+def mat(**variables) -> bytes:
+    scipy.io.savemat(buffer := io.BytesIO(), variables)
+    return buffer.getvalue()
+
+
+def cells(*values):
+    held = np.empty((1, len(values)), object)
+    for index, value in enumerate(values):
+        held[0, index] = value
+    return held
+
+
+TEXT = '"1,000"'
+PADDLE = [{"transcription": text, "points": QUAD} for text in (TEXT, "###")]
+CTW_XML = (
+    "<a><image>" + "".join(f"<box><label>{t}</label><segs>{LINE}</segs></box>" for t in (TEXT, "###")) + "</image></a>"
+)
+TOTAL = "x: [[10 90\n 90 10]], y: [[20 20 40 40]], ornt: [u'h'], transcriptions: [u'{}']\n"
+ROW = {"path": "/elsewhere/1.JPG", "words": [{"text": text, "polygon": QUAD} for text in (TEXT, "###")]}
+TEXT_FORMATS = [
+    ("icdar", "gt_1.txt", f"{LINE},{TEXT}\n{LINE},###\n"),
+    ("icdar2013", "gt_1.txt", '10 20 90 40 "\\"1,000\\""\n10, 20, 90, 40, "###"\n'),
+    ("mlt", "1.TXT", f"{LINE},Latin,{TEXT}\n{LINE},None,###\n"),
+    ("totaltext", "poly_gt_1.txt", TOTAL.format(TEXT) + TOTAL.format("#")),
+    ("ctw1500", "0001.txt", f"{LINE},####{TEXT}\n{LINE},#######\n"),
+    ("ctw1500", "0001.xml", CTW_XML + "\n"),
+    ("paddle", "Label.txt", f"C:\\my photos\\1.JPG\t{json.dumps(PADDLE)}\n"),
+    ("jsonl", "labels.jsonl", json.dumps(ROW) + "\n"),
+]
+
+
+@pytest.mark.parametrize(("format", "name", "content"), TEXT_FORMATS, ids=[case[1] for case in TEXT_FORMATS])
+@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r"), ("", " \n\n")])
+def test_text_formats_as_people_save_them(read, format, name, content, start, end):
+    rows, rejects = read(format, {"1.JPG": None, "._1.JPG": b"macOS", name: start + content.replace("\n", end)})
+    assert (words(rows["1.JPG"]), rejects) == ([(TEXT, QUAD), ("ignored", QUAD)], [])
+
+
+def test_icdar_tells_further_points_from_numbers_in_the_text(read):
+    arch = ",".join(str(value) for point in ARCH for value in point)
+    rows, _ = read("icdar", {"a.jpg": None, "a.jpg.txt": f"{arch},1,250\n{LINE},1,250,500\n{LINE},1,000,000,000,000"})
+    assert words(rows["a.jpg"]) == [("1,250", ARCH), ("1,250,500", QUAD), ("1,000,000,000,000", QUAD)]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [("1,2,3,4,text", "four points"), ("1,1,1,1,1,1,1,1,a", "no area"), ("nan,0,9,0,9,9,0,9,a", "not a finite")],
+)
+def test_a_bad_word_does_not_cost_its_image(read, line, reason):
+    rows, [reject] = read("icdar", {"a.jpg": None, "a.txt": f"{line}\n{LINE},good"})
+    assert words(rows["a.jpg"]) == [("good", QUAD)] and reason in reject
+
+
+def test_each_split_gets_its_own_label_file(read):
+    contents = {f"ch4_{split}_images/img_1.jpg": None for split in ("training", "test")}
+    rows, _ = read(
+        "icdar", contents | {f"ch4_{split}_gt/gt_img_1.txt": f"{LINE},{split}" for split in ("training", "test")}
+    )
+    assert {row["split"]: row["words"][0]["text"] for row in rows.values()} == {"train": "training", "test": "test"}
+
+
+def test_total_text_as_mat(read):
+    row = cells("x:", np.array(ARCH).T[:1], "y:", np.array(ARCH).T[1:], "arch", "c")
+    rows, _ = read("totaltext", {"Test/img1.jpg": None, "poly_gt_img1.mat": mat(polygt=row)})
+    assert words(rows["Test/img1.jpg"]) == [("arch", ARCH)] and rows["Test/img1.jpg"]["split"] == "test"
+
+
+def synthtext_boxes(*quads):
+    return np.array(quads, np.float32).T.squeeze()
+
+
+@pytest.mark.parametrize("has_chars", [True, False])
+def test_synthtext_traps(read, has_chars):
+    halves = [RotatedBox(x, 30, 40, 20, 0).corners() for x in (30, 70)]
+    far, twisted, collapsed = np.add(QUAD, 5000), np.array(QUAD)[[2, 0, 1, 3]], [QUAD[0], QUAD[0], QUAD[2], QUAD[2]]
+    records = {
+        "1/one+word_1_0.jpg": (["A"], [QUAD], [QUAD]),
+        "1/blocks_2_0.jpg": (
+            ["ab\ncd  ", " ef     "],
+            [np.roll(QUAD, 2, axis=0), far, QUAD],
+            [*halves, *halves, halves[0], collapsed],
+        ),
+        "1/twisted_3_0.jpg": (["ab"], [twisted], halves),
+        "1/mismatched_4_0.jpg": (["ab cd"], [QUAD], halves),
+        "1/absent_5_0.jpg": (["A"], [QUAD], [QUAD]),
+    }
+    stored = {"imnames": cells(*records), "txt": cells(*(np.array(record[0]) for record in records.values()))}
+    for name, at in (("wordBB", 1), ("charBB", 2))[: 1 + has_chars]:
+        stored[name] = cells(*(synthtext_boxes(*record[at]) for record in records.values()))
+    contents = {f"SynthText/{name}": None for name in list(records)[:-1]}
+    rows, rejects = read("synthtext", contents | {"SynthText/gt.mat": mat(**stored)})
+    assert rejects == ["no such image", "the numbers of words and boxes differ"]
+    single, blocks, untwisted = rows.values()
+    assert words(single) == [("A", QUAD)] and [text for text, _ in words(blocks)] == ["ab", "ignored", "ef"]
+    assert [word["chars"] is not None for word in blocks["words"]] == [has_chars, has_chars, False]
+    if has_chars:
+        assert words(blocks)[0] == words(untwisted)[0] == ("ab", QUAD)
+
+
+def test_synthtext_keeps_a_background_in_one_split():
+    from spotting.labels.synthtext import _split
+
+    splits = [{_split(f"{copy}/sea_{number}_{copy}.jpg") for copy in range(5)} for number in range(1000)]
+    assert all(len(used) == 1 for used in splits) and 2 < splits.count({"val"}) < 25
+
+
+def test_textocr_traps(read):
+    def listing(split, *names, width=200):
+        return {
+            name: {"id": name, "set": split, "file_name": f"{split}/{name}.jpg", "width": width, "height": 100}
+            for name in names
+        }
+
+    anticlockwise, upside_down = np.array(QUAD)[[0, 3, 2, 1]], np.roll(QUAD, 2, axis=0) - 10.5
+    labelled = {".": QUAD, "a.b": ARCH, "reversed": anticlockwise, "turned": upside_down}
+    anns = {
+        text: {"image_id": "a", "utf8_string": text, "points": np.ravel(at).tolist()} for text, at in labelled.items()
+    }
+    contents = dict.fromkeys(
+        ["train_images/a.jpg", "train_images/empty.jpg", "train_images/sideways.jpg", "test_images/t.jpg"]
+    )
+    contents["TextOCR_0.1_val.json"] = {
+        "imgs": listing("val", "a", "empty") | listing("val", "sideways", width=100),
+        "anns": anns,
+    }
+    rows, rejects = read("textocr", contents | {"TextOCR_0.1_test.json": {"imgs": listing("test", "t")}})
+    assert rejects == ["it has no labels", "the image is not the size that its labels say"]
+    row = rows["train_images/a.jpg"]
+    assert words(row)[:3] == [("ignored", QUAD), ("a.b", ARCH), ("reversed", QUAD)]
+    assert (row["split"], row["words"][3]["box"]["angle"], rows["train_images/empty.jpg"]["words"]) == ("val", 180, [])
+
+
+def test_coco_text_and_curved_synthtext(read, tmp_path):
+    mask = np.array(QUAD)[[1, 0, 3, 2]].ravel().tolist()
+    anns = {
+        kind: {"image_id": 7, "mask": mask, "utf8_string": "the", "legibility": kind}
+        for kind in ("legible", "illegible")
+    }
+    rows, _ = read(
+        "cocotext",
+        {"a.jpg": None, "l.json": {"imgs": {"7": {"id": 7, "file_name": "a.jpg", "set": "val"}}, "anns": anns}},
+    )
+    assert words(rows["a.jpg"]) == [("the", QUAD), ("ignored", QUAD)]
+
+    curves = [10, 30, 40, 10, 60, 10, 90, 30, 90, 50, 60, 30, 40, 30, 10, 50]
+    annotation = {"image_id": 7, "bezier_pts": curves, "rec": [33, 67, 0, 17, 96, 96]}
+    rows, _ = read(
+        "curved-synthtext", {"l.json": {"images": [{"id": 7, "file_name": "a.jpg"}], "annotations": [annotation]}}
+    )
+    [(text, polygon)] = words(rows["a.jpg"])
+    assert (text, polygon[0], polygon[4], polygon[9]) == ("Ac 1", [10, 30], [50, 15], [90, 50])
+
+
+def test_ccpd_traps(read):
+    def plate(characters="0_0_22_27_27_33_16", area="025"):
+        return f"{area}-95_113-1&1_2&2-200&40_10&40_10&20_200&20-{characters}-37-15.jpg"
+
+    expected = {
+        f"ccpd_base/ccpd_base/{plate()}": ("val", "皖AY339S"),
+        f"ccpd_base/{plate(area='0251')}": ("train", "皖AY339S"),
+        f"ccpd_fn/{plate()}": ("test", "皖AY339S"),
+        f"ccpd_weather/{plate()}": ("test", "皖AY339S"),
+        f"ccpd_green/test/{plate('12_1_3_24_24_25_24_33', '3025')}": ("test", "京BD00109"),
+        "ccpd_np/1005.jpg": ("train", None),
+    }
+    lists = {"split/val.txt": f"ccpd_base/{plate()}\r\n", "split/ccpd_fn.txt": f"ccpd_fn/{plate()}\n"}
+    rows, rejects = read("ccpd", dict.fromkeys([*expected, "ccpd_base/holiday.jpg"]) | lists)
+    assert {id: (row["split"], next((w["text"] for w in row["words"]), None)) for id, row in rows.items()} == expected
+    assert rejects == ["the name is not a CCPD label"]
+    assert words(rows[f"ccpd_fn/{plate()}"])[0][1] == [[10, 20], [200, 20], [200, 40], [10, 40]]
+
+
+def test_label_studio(read):
+    def result(id, **value):
+        return {"id": id, "original_width": 200, "original_height": 100, "value": value}
+
+    box, points = {"x": 25, "y": 10, "width": 20, "height": 20, "rotation": 90}, (np.array(QUAD) / (2, 1)).tolist()
+    parts = [result("a", **box), result("b", points=points), result("a", **box, text=["down"])]
+    tasks = [
+        {"data": {"ocr": "/data/upload/3/0a1b2c3d-my%20sign.jpg"}, "annotations": [{"result": []}, {"result": parts}]},
+        {"data": {"image": "/data/local-files/?d=b.jpg"}, "annotations": [{"result": [], "was_cancelled": True}]},
+    ]
+    rows, rejects = read("labelstudio", {"my sign.jpg": None, "b.jpg": None, "export.json": tasks})
+    (text, polygon), untranscribed = words(rows["my sign.jpg"])
+    assert (text, np.round(polygon).tolist()) == ("down", [[50, 10], [50, 50], [30, 50], [30, 10]])
+    assert untranscribed == ("ignored", QUAD) and rejects == ["it has no labels"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'file,text\na.jpg,"007,5"\n',
+        "\ufeffMeters\r\n\r\nText;File;\r\n007,5;a.jpg;\r\n;;\r\n",
+        "file\ttext\na.jpg\t007,5",
+    ],
+)
+def test_csv_as_spreadsheets_save_it(read, content):
+    rows, rejects = read("csv", {"a.jpg": None, "labels.csv": content})
+    assert (words(rows["a.jpg"]), rejects) == ([("007,5", None)], [])
+
+
+def test_csv_does_not_guess_at_an_unquoted_comma(read):
+    rows, [reject] = read("csv", {"a.jpg": None, "labels.csv": "file,text\na.jpg,1,5"})
+    assert not rows and "quotes" in reject
+
+
+def test_results_become_labels(read, tmp_path):
+    tables.write_table(str(tmp_path / "part.parquet"), pa.Table.from_pylist([ROW], tables.RESULT_SCHEMA))
+    rows, _ = read("results", {"1.JPG": None})
+    assert words(rows["1.JPG"])[0] == (TEXT, QUAD)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_viewed_point_maps_to_its_stored_pixel(orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    picture = Image.new("L", (30, 20))
+    picture.putpixel((4, 7), 255)
+    picture.save(buffer := io.BytesIO(), "PNG", exif=exif)
+    [(y, x)] = np.argwhere(np.asarray(ImageOps.exif_transpose(Image.open(buffer))))
+    assert (images.viewed_to_stored(buffer.getvalue()) @ (x + 0.5, y + 0.5, 1)).tolist() == [4.5, 7.5, 1]
+
+
+def test_tools_label_the_viewed_picture_and_benchmarks_the_stored_one(read):
+    (exif := Image.Exif())[0x0112] = 6
+    contents = {"1.JPG": jpeg(exif=exif), "labels.jsonl": ROW, "1.txt": f"{LINE},a"}
+    angles = [read(format, contents)[0]["1.JPG"]["words"][0]["box"]["angle"] for format in ("jsonl", "icdar")]
+    assert angles == [90, 0]
+
+
+def test_archives_stay_inside_their_folder_and_damage_is_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "set.zip", "w") as zipped:
+        zipped.writestr("../../out.txt", "a")
+    with tarfile.open(tmp_path / "set.tar.xz", "w:xz") as tar:
+        tar.add(tmp_path / "set.zip", "/inner/kept")
+        (link := tarfile.TarInfo("link")).type, link.linkname = tarfile.SYMTYPE, "inner"
+        tar.addfile(link)
+    for name, expected in (("set.zip", "out.txt"), ("set.tar.xz", "inner/kept")):
+        folder = archives.unpacked(str(tmp_path / name), str(tmp_path / "staging"))
+        assert [entry.relative for entry in files.walk(folder)] == [expected]
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:60])
+        with pytest.raises(SpotError, match="not a whole"):
+            archives.unpacked(str(tmp_path / name), str(tmp_path / "staging"))
+
+
+@pytest.mark.parametrize(("format", "images", "labels"), [("synthtext", 9, 106), ("ccpd", 120, 120)])
+def test_the_real_samples(shared_data, format, images, labels):
+    rows = list(formats.rows(format, list(formats.READERS[format](Source(str(shared_data / format))))))
+    assert (len(rows), sum(len(row["words"]) for row in rows)) == (images, labels)
