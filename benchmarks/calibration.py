@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from spotting import Spotter
-from spotting.metrics import Tally, tally
+from spotting.evaluation.metrics import Tally, tally
 from spotting.scenes import Scene
 from spotting.shards import Shards
 

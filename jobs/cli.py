@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jobs.commands import data, demo, models, reading, training
+from jobs.commands import data, demo, evaluation, models, reading, training
 from spotting.errors import SpotError
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ for command in (
     data.inspect,
     data.pack,
     training.train,
-    training.evaluate,
+    evaluation.evaluate,
     models.models,
     models.export,
     models.ui,

@@ -1,23 +1,51 @@
-"""Scores a model, or any tool's predictions, against labelled shards."""
+"""Scores a model, or any tool's predictions, against labelled shards on Ray Data, and logs the outcome to MLflow."""
 
-import json
-import posixpath
-from collections.abc import Iterator
+import random
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from pipelines import cluster
-from pipelines.fanout import with_spotters
+from pipelines.fanout import in_tasks, with_spotters
+from pipelines.predictions import predictions_for
 from pipelines.progress import Progress, no_progress
 from pipelines.registry import find_model
 from spotting import Spotter, files
 from spotting.errors import SpotError
+from spotting.evaluation import lexicons
+from spotting.evaluation.protocols import PROTOCOLS, Protocol
+from spotting.evaluation.summary import Judged, summarise
 from spotting.labels import Label
-from spotting.metrics import PROTOCOL, Tally, tally
 from spotting.models.folder import DEFAULT_MODEL
 from spotting.scenes import Scene
-from spotting.shards import Group, Shards, Split
-from spotting.tables import RESULT_SCHEMA, Row, open_table
+from spotting.shards import Shards, Split
+from spotting.tables import Row
+
+_WORST_SHOWN = 12
+_GROUPS_PER_TASK = 4
+_LABEL_COLUMNS = ["id", "source", "words"]
+
+
+@dataclass(frozen=True)
+class _Rules:
+    protocol: Protocol
+    lexicon: lexicons.Lexicon
+    rotate: float | Literal["random"]
+
+    def __str__(self) -> str:
+        turned = "at random" if self.rotate == "random" else f"by {self.rotate} degrees"
+        return f"{self.protocol}, {self.lexicon}" + (f", turned {turned}" if self.rotate else "")
+
+    def scene(self, row: Row) -> Scene:
+        angle = random.Random(row["id"]).uniform(0, 360) if self.rotate == "random" else self.rotate
+        return Scene.from_row(row).turned(angle) if angle else Scene.from_row(row)
+
+    def judge(self, rows: list[Row], labels: list[list[Label]], words: dict[str, list[Row]]) -> list[Judged]:
+        words = self.lexicon.applied(words)
+        return [
+            Judged.of(row["id"], row["source"], truth, words.get(row["id"], []), self.protocol)
+            for row, truth in zip(rows, labels, strict=True)
+        ]
 
 
 def evaluate(
@@ -26,67 +54,89 @@ def evaluate(
     *,
     predictions: str | None = None,
     split: str | None = None,
+    protocol: str = "standard",
+    lexicon: str = "none",
+    words: str | None = None,
+    rotate: float | Literal["random"] = 0,
+    report: str | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """Takes the `test` split, else `val`, unless told. Returns the counts and scores, and what they are of."""
-    if model and predictions:
-        raise SpotError("give a model or predictions, not both")
+    """Takes the `test` split, else `val`, unless told. Returns the figures, what they are of, and the report's path."""
+    if predictions and (model or rotate):
+        raise SpotError("predictions are scored as they are, so they go with neither --model nor --rotate")
+    if protocol not in PROTOCOLS:
+        raise SpotError(f"unknown protocol {protocol!r}; the protocols are {', '.join(PROTOCOLS)}")
     shards = Shards.open(location)
+    if not split and set(shards.splits) == {"train"}:
+        raise SpotError(f"{location}: has only train rows; to score those, give --split train")
     rows = shards.split(split) if split else shards.split("test", "val")
+    rules = _Rules(PROTOCOLS[protocol], _lexicon(lexicon, words, rows, protocol == "mango"), rotate)
+    starts = range(0, len(rows.groups), _GROUPS_PER_TASK)
+    parts = [Split(rows.name, rows.groups[start : start + _GROUPS_PER_TASK]) for start in starts]
+    ids = [[row["id"] for row in part.rows(["id"])] for part in parts]
     if predictions:
-        subject, counts = {"predictions": predictions}, _tally_predictions(rows, predictions)
+        subject, known = {"predictions": predictions}, predictions_for([id for own in ids for id in own], predictions)
+        cluster.connect()
+        shares = [{id: known[id] for id in own if id in known} for own in ids]
+        outcomes = in_tasks(partial(_judge_predictions, rules), list(zip(parts, shares, strict=True)))
     else:
-        folder, counts = find_model(model or DEFAULT_MODEL), Tally()
+        folder = find_model(model or DEFAULT_MODEL)
         subject = {"model": folder.identity}
-        progress(0, len(rows))
-        for part in with_spotters(cluster.connect(), folder, None, partial(_tally_group, rows.name), rows.groups):
-            counts += part
-            progress(counts.images, len(rows))
-    about = {"data": shards.identity, "split": rows.name, "protocol": PROTOCOL}
-    return {**subject, **about, "images": counts.images, "truths": counts.truths, **counts.scores()}
+        outcomes = with_spotters(cluster.connect(), folder, partial(_judge_model, rules), parts)
+    judged: list[Judged] = []
+    for outcome in outcomes:
+        judged += outcome
+        progress(len(judged), len(rows))
+
+    figures = {**subject, "data": shards.identity, "split": rows.name, "protocol": str(rules), **summarise(judged)}
+    return figures | _publish(figures, _worst(judged, parts, ids, rules), report)
 
 
-def _tally_group(split: str, spotter: Spotter, group: Group) -> Tally:
-    scenes = [Scene.from_row(row) for row in Split(split, (group,)).rows()]
-    results = zip(scenes, spotter.read_many([scene.image for scene in scenes]), strict=True)
-    return sum((tally(scene.labels, result.to_row()["words"]) for scene, result in results), Tally())
+def _lexicon(kind: str, words: str | None, rows: Split, mango_rule: bool) -> lexicons.Lexicon:
+    if kind not in lexicons.KINDS:
+        raise SpotError(f"unknown lexicon {kind!r}; the lexicons are {', '.join(lexicons.KINDS)}")
+    if bool(words) != (kind in ("strong", "weak", "generic")):
+        raise SpotError("--words goes with, and only with, --lexicon strong, weak or generic")
+    if words and kind == "strong":
+        return lexicons.Lexicon(kind, by_image=lexicons.read_lists(words), mango_rule=mango_rule)
+    listed = lexicons.read_list(words) if words else ()
+    if kind == "full":
+        truths = (word for row in rows.rows(["words"]) for word in row["words"] if not word["ignore"])
+        listed = tuple(dict.fromkeys(word["text"].upper() for word in truths))
+    return lexicons.Lexicon(kind, listed, mango_rule=mango_rule)
 
 
-def _tally_predictions(split: Split, location: str) -> Tally:
-    """A prediction belongs to the image whose id ends its path, or else to the one with its file name."""
-    by_name: dict[str, list[Row]] = {}
-    for row in _prediction_rows(location):
-        by_name.setdefault(posixpath.basename(row["path"]), []).append(row)
-    counts, matched = Tally(), 0
-    for row in split.rows(["id", "words"]):
-        named = by_name.get(posixpath.basename(row["id"]), [])
-        candidates = [other for other in named if f"/{other['path']}".endswith(f"/{row['id']}")] or named
-        if len(candidates) > 1:
-            raise SpotError(f"{location}: {len(candidates)} rows could be for {row['id']}")
-        matched += len(candidates)
-        words = (candidates[0]["words"] or []) if candidates else []
-        counts += tally([Label.from_row(word) for word in row["words"]], words)
-    if not matched:
-        raise SpotError(f"{location}: no row is for an image of the {split.name} split")
-    return counts
+def _judge_model(rules: _Rules, spotter: Spotter, part: Split) -> list[Judged]:
+    rows, labels = list(part.rows()), []
+
+    def image_of(row: Row) -> Any:
+        labels.append((scene := rules.scene(row)).labels)
+        return scene.image
+
+    results = zip(rows, spotter.read_many(map(image_of, rows)), strict=True)
+    words = {row["id"]: result.to_row()["words"] for row, result in results}
+    return rules.judge(rows, labels, words)
 
 
-def _prediction_rows(location: str) -> Iterator[Row]:
-    if not files.exists(location):
-        raise SpotError(f"{location}: no such file or folder")
-    if tables := [location] if location.endswith(".parquet") else files.list_tables(location):
-        for table in tables:
-            with open_table(table, RESULT_SCHEMA) as file:
-                yield from file.read(["path", "words"]).to_pylist()
-        return
-    for number, line in enumerate(files.read_bytes(location).splitlines(), 1):
-        try:
-            if line.strip():
-                row = json.loads(line)
-                words = [
-                    {"text": str(word["text"]), "polygon": [(float(x), float(y)) for x, y in word["polygon"]]}
-                    for word in row["words"] or []
-                ]
-                yield {"path": str(row["path"]), "words": words}
-        except (ValueError, KeyError, TypeError) as error:
-            raise SpotError(f"{location}, line {number}: not a result row in JSON ({error!r})") from error
+def _judge_predictions(rules: _Rules, payload: tuple[Split, dict[str, list[Row]]]) -> list[Judged]:
+    rows = list(payload[0].rows(_LABEL_COLUMNS))
+    return rules.judge(rows, [[Label.from_row(word) for word in row["words"]] for row in rows], payload[1])
+
+
+def _worst(judged: list[Judged], parts: list[Split], ids: list[list[str]], rules: _Rules) -> list[tuple[Judged, Any]]:
+    worst = sorted((one for one in judged if one.mistakes), key=lambda one: (-one.mistakes, one.id))[:_WORST_SHOWN]
+    wanted = {one.id for one in worst}
+    holders = (part for part, own in zip(parts, ids, strict=True) if wanted.intersection(own))
+    images = {row["id"]: rules.scene(row).image for part in holders for row in part.rows() if row["id"] in wanted}
+    return [(one, images[one.id]) for one in worst]
+
+
+def _publish(figures: dict[str, Any], worst: list[tuple[Judged, Any]], report: str | None) -> dict[str, str]:
+    from pipelines import tracking
+    from spotting.evaluation.report import render
+
+    page = render(figures, worst)
+    run = tracking.log_evaluation(figures, page)
+    report = report or str(files.home() / "reports" / f"{run}.html")
+    files.write_bytes(report, page.encode())
+    return {"mlflow_run": run, "report": report}

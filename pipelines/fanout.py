@@ -33,7 +33,6 @@ def in_tasks(work: Callable[[Payload], Outcome], payloads: Sequence[Payload]) ->
 def with_spotters(
     cluster: Cluster,
     model: ModelFolder,
-    min_score: float | None,
     work: Callable[[Spotter, Payload], Outcome],
     payloads: Sequence[Payload],
 ) -> Iterator[Outcome]:
@@ -44,12 +43,17 @@ def with_spotters(
     contents, device = ray.put(model.contents()), "cuda" if cluster.gpus else "cpu"
 
     class Worker:
-        def __init__(self) -> None:
-            folder = ModelFolder.from_files(ray.get(contents))
-            self._spotter = Spotter.load(folder.path, device=device, threads=threads, min_score=min_score)
+        spotter: Spotter | None = None
 
         def __call__(self, block: pa.Table) -> pa.Table:
-            return _apply(lambda payload: work(self._spotter, payload), block)
+            return _apply(self._work, block)
+
+        def _work(self, payload: Any) -> Any:
+            # Loaded on first use, so that a damaged model is reported as such and not as a dead worker.
+            if self.spotter is None:
+                folder = ModelFolder.from_files(ray.get(contents))
+                self.spotter = Spotter.load(folder.path, device=device, threads=threads)
+            return work(self.spotter, payload)
 
     workers = min(cluster.gpus or max(cluster.cpus, 1), len(payloads))
     yield from _outcomes(

@@ -12,21 +12,51 @@ from spotting.scenes import Scene
 from spotting.shards import REJECTS, Shards
 from spotting.tables import SHARD_SCHEMA, open_table
 
+_MEASURES = {"height": pl.col("h"), "width": pl.col("w"), "angle": pl.col("angle"), "length": pl.col("length")}
+_QUANTILES = {"least": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "most": 1}
 
-def summarise(shards: Shards) -> dict[str, Any]:
-    """Counts for each split, and rejects by reason."""
-    ignored = pl.col("words").list.eval(pl.element().struct.field("ignore"))
-    counts = []
-    for table in shards.files:
-        with open_table(table, SHARD_SCHEMA) as file:
-            frame = pl.DataFrame(file.read(["split", "words"]))
-        counts.append(frame.select("split", labels=ignored.list.len(), ignored=ignored.list.sum()))
-    splits = (
-        pl.concat(counts)
-        .group_by("split")
-        .agg(images=pl.len(), words=(pl.col("labels") - pl.col("ignored")).sum(), ignored_words=pl.sum("ignored"))
+
+def summarise(shards: Shards, charset: str) -> dict[str, Any]:
+    """Counts, the spread of the words' measures, what a model of that charset cannot learn, leaks and rejects."""
+    images, words, characters = (pl.concat(frames) for frames in zip(*map(_digest, shards.files), strict=True))
+    splits = images.group_by("split").agg(pl.sum("words", "ignored_words"), images=pl.len())
+    spread = [
+        {"measure": name}
+        | words.select(
+            **{key: measure.quantile(share).cast(pl.Float64).round(1) for key, share in _QUANTILES.items()}
+        ).row(0, named=True)
+        for name, measure in _MEASURES.items()
+    ]
+    unknown = characters.filter(~pl.col("character").is_in(list(charset))).group_by("character").agg(pl.sum("count"))
+    copies = (
+        images.sort("split", "id").group_by("content").agg(pl.col("split").unique().sort().alias("splits"), ids="id")
     )
-    return {"identity": shards.identity, "splits": splits.sort("split").to_dicts(), "rejects": _rejects(shards)}
+    return {
+        "identity": shards.identity,
+        "splits": splits.select("split", "images", "words", "ignored_words").sort("split").to_dicts(),
+        "words": spread,
+        "outside_charset": unknown.sort("count", "character", descending=True).to_dicts(),
+        "in_several_splits": copies.filter(pl.col("splits").list.len() > 1).drop("content").to_dicts(),
+        "rejects": _rejects(shards),
+    }
+
+
+def _digest(table: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """One shard, without its bulk: a row for each image, for each word that counts, and for each character."""
+    with open_table(table, SHARD_SCHEMA) as file:
+        rows = pl.DataFrame(file.read(["id", "split", "image", "words"]))
+    ignored = pl.col("words").list.eval(pl.element().struct.field("ignore"))
+    images = rows.select(
+        "id",
+        "split",
+        content=pl.col("image").hash(),
+        words=ignored.list.len() - ignored.list.sum(),
+        ignored_words=ignored.list.sum(),
+    )
+    words = rows.select("words").explode("words").unnest("words").filter(~pl.col("ignore"))
+    measures = words.select(pl.col("box").struct.field("w", "h", "angle"), length=pl.col("text").str.len_chars())
+    characters = words.select(character=pl.col("text").str.split("")).explode("character").drop_nulls()
+    return images, measures.cast(pl.Float32), characters.group_by("character").agg(count=pl.len())
 
 
 def _rejects(shards: Shards) -> list[dict[str, Any]]:

@@ -47,7 +47,7 @@ def score(lake: str, out: str, model: str = DEFAULT_MODEL, *, progress: Progress
         size = min(max(len(missing) // (8 * max(resources.cpus, 1)), 8), 128)
         chunks = [missing[start : start + size] for start in range(0, len(missing), size)]
         try:
-            for rows in with_spotters(resources, folder, None, _read, chunks):
+            for rows in with_spotters(resources, folder, _read, chunks):
                 writer.add(rows)
                 errors += len(rows) - rows["error"].null_count
                 words += pc.sum(pc.list_value_length(rows["words"])).as_py()

@@ -5,14 +5,16 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mlflow
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from PIL import Image
 
 from spotting import files
-from spotting.training.run import Run
+
+if TYPE_CHECKING:
+    from spotting.training.run import Run
 
 EXPERIMENT = "spotting"
 _SERVER = os.environ.get("MLFLOW_TRACKING_URI")  # read once: MLflow writes the store in use back to this variable
@@ -45,17 +47,17 @@ def experiment_id(client: mlflow.MlflowClient) -> str:
 class TrackedRun:
     """A training run's record in MLflow. A resumed run goes on in the same record."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: "Run") -> None:
         self.client = connect()
         self.id = self._recorded(run) or self._create(run)
 
-    def _recorded(self, run: Run) -> str | None:
+    def _recorded(self, run: "Run") -> str | None:
         """None too where the run's record is deleted, or in another store."""
         if not (id := run.notes().get("mlflow_run")):
             return None
         return id if self.client.search_runs([experiment_id(self.client)], f"run_id = '{id}'") else None
 
-    def _create(self, run: Run) -> str:
+    def _create(self, run: "Run") -> str:
         id = self.client.create_run(experiment_id(self.client), run_name=run.name).info.run_id
         settings = asdict(run.recipe) | {"from": run.start, "storage": run.folder}
         self.client.log_batch(id, params=[Param(name, str(value)) for name, value in _flattened(settings)])
@@ -74,6 +76,24 @@ class TrackedRun:
 
     def log_picture(self, step: int, picture: Image.Image) -> None:
         self.client.log_image(self.id, picture, f"predictions/step-{step:08d}.jpg")
+
+
+def log_evaluation(figures: dict[str, Any], page: str) -> str:
+    """Returns the new run's id."""
+    client, subject = connect(), figures.get("model") or figures["predictions"]
+    id = client.create_run(experiment_id(client), run_name=f"evaluate {subject} on {figures['split']}").info.run_id
+    flat, now = dict(_flattened(figures)), int(time.time() * 1000)
+    flat |= {f"strings.{row['group']}": row["accuracy"] for row in figures["strings"]}
+    metrics = [
+        Metric(name.replace(".", "/"), value, now, 0) for name, value in flat.items() if isinstance(value, float)
+    ]
+    client.log_batch(
+        id, metrics, [Param(name, str(value)) for name, value in flat.items() if isinstance(value, str | int)]
+    )
+    client.log_dict(id, figures, "figures.json")
+    client.log_text(id, page, "report.html")
+    client.set_terminated(id)
+    return id
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

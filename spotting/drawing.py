@@ -1,34 +1,48 @@
 """Pictures of words drawn on their images."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from spotting import files, images
 from spotting.labels import Label
 from spotting.results import Word
 
-_KEPT, _IGNORED, _START = (0, 230, 90), (160, 160, 160), (255, 60, 60)
+
+class Mark(NamedTuple):
+    polygon: ArrayLike
+    text: str
+    colour: str
 
 
 def draw(image: np.ndarray, words: Iterable[Word | Label], longest_side: int | None = None) -> Image.Image:
-    """Outline each word, with its text beside it and a dot on its own top-left corner."""
+    """Outline each word, with its text beside it and a dot on its own top-left corner. Ignored regions are grey."""
+    marks = []
+    for word in words:
+        # A label with no position is written in the image's corner.
+        polygon = [(0, image.shape[0] / 10)] if word.polygon is None else word.polygon
+        is_ignored = isinstance(word, Label) and word.ignore
+        marks.append(Mark(polygon, "", "#a0a0a0") if is_ignored else Mark(polygon, word.text, "#00e65a"))
+    return draw_marks(image, marks, longest_side)
+
+
+def draw_marks(image: np.ndarray, marks: Iterable[Mark], longest_side: int | None = None) -> Image.Image:
     picture = Image.fromarray(image)
     if longest_side:
         picture = ImageOps.contain(picture, (longest_side, longest_side))
-    scale, unit = picture.width / image.shape[1], max(1, round(min(picture.size) / 500))
+    scale, unit = picture.width / image.shape[1], max(1, round(min(picture.size) / 350))
     pen, font = ImageDraw.Draw(picture), ImageFont.load_default(10 + 3 * unit)
-    for word in words:
-        if word.polygon is None:
+    for polygon, text, colour in marks:
+        if not (points := [(x, y) for x, y in (np.reshape(polygon, (-1, 2)) * scale).tolist()]):
             continue
-        points = [(x * scale, y * scale) for x, y in word.polygon]
-        is_ignored = isinstance(word, Label) and word.ignore
-        pen.line([*points, points[0]], _IGNORED if is_ignored else _KEPT, unit)
-        if not is_ignored:
-            pen.circle(points[0], unit + 1, _START)
+        pen.line([*points, points[0]], colour, unit)
+        if text:
+            pen.circle(points[0], unit + 1, "red")
             corner = (min(x for x, _ in points), min(y for _, y in points))
-            pen.text(corner, " ".join(word.text.split()), "yellow", font, "ld", stroke_width=1, stroke_fill="black")
+            pen.text(corner, " ".join(text.split()), "yellow", font, "ld", stroke_width=1, stroke_fill="black")
     return picture
 
 

@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from jobs.commands.options import Json, Shards, ShardsOut
+from jobs.commands.options import Json, Model, Shards, ShardsOut
 from jobs.terminal import image_progress, note, print_json, print_table
 
 
 def prepare(
-    format: Annotated[str, typer.Argument(help="The label format: icdar.")],
-    source: Annotated[str, typer.Argument(help="The dataset's images.")],
+    format: Annotated[str, typer.Argument(help="synthtext, textocr, ccpd, icdar, paddle, ...; see docs/data.md.")],
+    source: Annotated[str, typer.Argument(help="The dataset: a folder, or a zip or tar archive.")],
     out: ShardsOut,
     labels: Annotated[str | None, typer.Option(help="The labels, where they are not under SOURCE.")] = None,
     split: Annotated[str | None, typer.Option(help="train, val or test, for the whole source.")] = None,
@@ -55,25 +55,35 @@ def _print_manifest(out: str, manifest: dict[str, Any]) -> None:
 def inspect(
     shards: Shards,
     picture: Annotated[str | None, typer.Option(help="Where to save the samples; default: the work folder.")] = None,
+    model: Model = "glass-fast",
     samples: Annotated[int, typer.Option(min=1, max=60)] = 9,
     as_json: Json = False,
 ) -> None:
     """Count what shards hold, and draw samples with their labels."""
     from pipelines.inspect import sample_picture, summarise
+    from pipelines.registry import find_model
     from spotting import drawing, files
     from spotting.shards import Shards
 
     opened = Shards.open(shards)
-    summary = summarise(opened)
+    summary = summarise(opened, find_model(model).config.charset)
     picture = picture or str(files.home() / "pictures" / f"shards-{opened.identity}.jpg")
     drawing.save(sample_picture(opened, samples), picture)
     if as_json:
         print_json(summary | {"picture": picture})
         return
     print_table(summary["splits"])
-    print("\nRejects:" if summary["rejects"] else "\nNothing was rejected.")
-    if summary["rejects"]:
-        print_table(summary["rejects"])
+    titles = {
+        "words": "Words, in pixels, degrees and characters",
+        "outside_charset": f"Characters that {model} lacks",
+        "in_several_splits": "Images in several splits",
+        "rejects": "Rejects",
+    }
+    for name, title in titles.items():
+        rows = summary[name]
+        print(f"\n{title}: {'none' if not rows else f'the first 10 of {len(rows):,}' if len(rows) > 10 else ''}")
+        if rows:
+            print_table(rows[:10])
     print(f"\nSamples: {picture}")
 
 

@@ -3,7 +3,8 @@
 import time
 from pathlib import Path
 
-from jobs.commands.training import print_report, run_training
+from jobs.commands.evaluation import print_figures
+from jobs.commands.training import run_training
 from jobs.terminal import image_progress, note
 
 _SCENES = {"train": 96, "val": 16, "test": 24}
@@ -36,7 +37,7 @@ def demo() -> None:
     model = run_training(run, workers=1)
     assert model is not None
     note(f"4/5 Evaluating {model}")
-    print_report(evaluate(shards, model))
+    print_figures(evaluate(shards, model))
     note(f"5/5 Scoring a small lake with {model}")
     with image_progress("Scoring") as progress:
         scored = score(f"{dataset}/test", results, model, progress=progress)

@@ -1,13 +1,13 @@
-"""spot train, spot evaluate."""
+"""spot train."""
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jobs.commands.options import MODEL_HELP, Json, Shards
-from jobs.terminal import image_progress, note, print_json, print_table, progress_bar
+from jobs.commands.options import MODEL_HELP
+from jobs.terminal import note, progress_bar
 
 if TYPE_CHECKING:
     from spotting.training.run import Run
@@ -82,25 +82,3 @@ class _TerminalReporter:
     def validated(self, step: int, scores: dict[str, float], picture: object) -> None:
         found, read = scores["val/detection_hmean"], scores["val/end_to_end_hmean"]
         note(f"Validation H-mean at step {step:,}: detection {found:.1f}, end to end {read:.1f}")
-
-
-def evaluate(
-    shards: Shards,
-    model: Annotated[str | None, typer.Option(help=f"{MODEL_HELP} Default: glass-fast.")] = None,
-    predictions: Annotated[str | None, typer.Option(help="Result rows: a Parquet folder or JSON Lines.")] = None,
-    split: Annotated[str | None, typer.Option(help="Default: test, else val.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Measure detection and end-to-end H-mean."""
-    from pipelines.evaluate import evaluate
-
-    with image_progress("Evaluating") as progress:
-        report = evaluate(shards, model, predictions=predictions, split=split, progress=progress)
-    (print_json if as_json else print_report)(report)
-
-
-def print_report(report: dict[str, Any]) -> None:
-    subject = report.get("model") or report["predictions"]
-    print(f"{subject} on the {report['split']} split: {report['images']:,} images, {report['truths']:,} words")
-    print(f"Protocol: {report['protocol']}")
-    print_table([{"task": task.replace("_", " "), **report[task]} for task in ("detection", "end_to_end")])

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from spotting import drawing
-from spotting.metrics import Tally, tally
+from spotting.evaluation.metrics import Tally, tally
 from spotting.models.config import ModelConfig
 from spotting.models.network import Network
 from spotting.results import Word

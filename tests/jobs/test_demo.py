@@ -53,7 +53,7 @@ def test_the_demo_goes_the_whole_way(demo):
 def test_the_terminal_gets_no_library_logs(demo):
     ours = ("1/5", "2/5", "3/5", "4/5", "5/5", "Run ", "Training", "Validation", "Scoring")
     assert [line for line in demo[1].stderr.splitlines() if not line.startswith(ours)] == []
-    assert len(demo[1].stdout.splitlines()) == 11
+    assert len(demo[1].stdout.splitlines()) == 13
 
 
 def test_the_embedded_default_stays_on_loopback(demo):

@@ -15,7 +15,7 @@ def test_a_worker_loads_the_model_once_and_its_death_loses_nothing(tmp_path):
             os._exit(1)
         return number, os.getpid(), id(spotter)
 
-    outcomes = list(with_spotters(cluster.connect(), ModelFolder.find("glass-fast"), None, work, range(12)))
+    outcomes = list(with_spotters(cluster.connect(), ModelFolder.find("glass-fast"), work, range(12)))
     assert sorted(number for number, _, _ in outcomes) == list(range(12))
     assert len({outcome[1:] for outcome in outcomes}) == len({outcome[1] for outcome in outcomes})
 

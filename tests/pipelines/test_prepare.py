@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -8,6 +10,7 @@ from pipelines.inspect import sample_picture, summarise
 from pipelines.prepare import prepare
 from pipelines.synth import synth
 from spotting import SpotError, files, tables
+from spotting.models.config import PRINTABLE_ASCII
 from spotting.shards import MANIFEST, REJECTS, Shards
 from tests.helpers import write_icdar
 
@@ -40,7 +43,7 @@ def test_bad_files_are_rejected_by_name_and_cost_nothing_else(tmp_path):
         ("label", str(source / "gt_img_2.txt"), 2, "a coordinate is not a number"),
     }
     shards = Shards.open(str(tmp_path / "out"))
-    summary = summarise(shards)
+    summary = summarise(shards, "")
     assert summary["splits"] == [{"split": "val", "images": 4, "words": 7, "ignored_words": 0}]
     assert [reject["count"] for reject in summary["rejects"]] == [1, 1, 1]
     assert sample_picture(shards, 2).size == (1608, 404)
@@ -87,3 +90,22 @@ def test_icdar_2015_has_its_published_counts(shared_data, tmp_path):
     images, labels = (str(shared_data / "icdar2015" / name) for name in ("test_images", "test_gt"))
     manifest = prepare("icdar", images, str(tmp_path), labels=labels)
     assert (manifest["splits"], manifest["words"], manifest["ignored_words"]) == ({"test": 500}, 2077, 3153)
+
+
+def test_archives_prepare_as_their_folders_do_and_leave_nothing_behind(tmp_path, store):
+    source = write_icdar(tmp_path / "val", 3)
+    expected = prepare("icdar", str(source), str(tmp_path / "plain"))
+    for kind in ("zip", "xztar"):
+        archive = Path(shutil.make_archive(str(source), kind, source))
+        files.write_bytes(location := f"{store}/{archive.name}", archive.read_bytes())
+        manifest = prepare("icdar", location, out := f"{store}/{kind}")
+        assert (manifest["content"], manifest["splits"]) == (expected["content"], {"val": 3})
+        assert prepare("icdar", location, out) == manifest
+        assert not any("unpacked" in entry.relative for entry in files.walk(out))
+
+
+def test_inspect_finds_leaks_and_unknown_characters(shards):
+    summary = summarise(Shards.open(shards), PRINTABLE_ASCII.replace("X", ""))
+    assert summary["outside_charset"] == [{"character": "X", "count": 12}]
+    assert [leak["splits"] for leak in summary["in_several_splits"]] == [["test", "train", "val"]] * 4
+    assert {row["measure"]: (row["least"], row["most"]) for row in summary["words"]}["length"] == (4, 7)

@@ -5,6 +5,7 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
+from pipelines import tracking
 from pipelines.evaluate import evaluate
 from pipelines.score import score
 from spotting import SpotError, files, tables
@@ -77,3 +78,12 @@ def test_evaluating_another_tools_predictions(shards, tmp_path):
     predictions.write_text('{"path": "a.jpg"}')
     with pytest.raises(SpotError, match="line 1"):
         evaluate(shards, predictions=str(predictions))
+
+
+def test_a_turned_evaluation_with_a_lexicon_is_named_and_logged(shards):
+    report = evaluate(shards, rotate=120, lexicon="full")
+    assert [(row["group"], row["end_to_end"]) for row in report["by_angle"]] == [("120°", 100)]
+    assert "full lexicon" in report["protocol"] and "turned by 120" in report["protocol"]
+    logged = tracking.connect().get_run(report["mlflow_run"]).data
+    assert (logged.metrics["word_spotting/hmean"], logged.params["protocol"]) == (100, report["protocol"])
+    assert b"turned by 120" in files.read_bytes(report["report"])

@@ -1,8 +1,9 @@
 import pytest
 
 from spotting import RotatedBox
+from spotting.evaluation.metrics import Tally, tally
+from spotting.evaluation.protocols import PROTOCOLS
 from spotting.labels import Label
-from spotting.metrics import Tally, same_text, tally
 
 
 def box(x, width=100):
@@ -35,4 +36,4 @@ def test_nothing_on_either_side():
     [("(Exit)", "exit", True), ("Exit!", "EXIT!", True), ("Exit", "Exit!", False), ("Exit!!", "Exit", False)],
 )
 def test_one_special_character_may_be_missing_at_each_end(truth, reading, is_same):
-    assert same_text(truth, reading) == is_same
+    assert PROTOCOLS["strict"].same_text(truth, reading) == is_same

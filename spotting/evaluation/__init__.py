@@ -1,0 +1,1 @@
+"""Scoring words against labels, by the benchmarks' own rules."""

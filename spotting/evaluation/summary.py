@@ -1,0 +1,98 @@
+"""From each image's verdicts to a benchmark's figures."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import shapely
+
+from spotting.evaluation.metrics import Tally, Verdict, judge, tally
+from spotting.evaluation.protocols import Protocol, for_word_spotting
+from spotting.geometry import RotatedBox, shapes
+from spotting.labels import Label
+from spotting.labels.ccpd import subset_of
+
+_ANGLE_STEP = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """One image. `string_is_right` is for those that hold one string: a CCPD plate, or a label with no position."""
+
+    id: str
+    verdicts: list[Verdict]
+    spotting: Tally
+    string_is_right: bool | None
+
+    @classmethod
+    def of(cls, id: str, source: str, labels: list[Label], words: list[dict[str, Any]], protocol: Protocol) -> "Judged":
+        is_placed, is_right = all(label.polygon is not None for label in labels), None
+        if len(labels) == 1 and (source == "ccpd" or not is_placed):
+            # Other text in such a picture is unlabelled, so the answer is the surest word, or all of them.
+            surest = max(words, key=lambda word: word.get("score") or 0, default={"text": ""})["text"]
+            answers = [surest] if is_placed else [surest, "".join(word["text"] for word in words)]
+            is_right = _squeezed(labels[0].text) in map(_squeezed, answers)
+        words = words if is_placed else []
+        spotting = tally([for_word_spotting(label) for label in labels], words, protocol)
+        return cls(id, judge(labels, words, protocol), spotting, is_right)
+
+    @property
+    def mistakes(self) -> int:
+        return sum(verdict.outcome != "right" for verdict in self.verdicts) + (self.string_is_right is False)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.upper().split())
+
+
+def summarise(images: list[Judged]) -> dict[str, Any]:
+    verdicts = [verdict for image in images for verdict in image.verdicts]
+    counts, spotting = Tally.of(verdicts), sum((image.spotting for image in images), Tally())
+    return {
+        "images": len(images),
+        "truths": counts.truths,
+        **counts.scores(),
+        "word_spotting": spotting.scores()["end_to_end"],
+        "by_size": _by_size(verdicts),
+        "by_angle": _by_angle(verdicts),
+        "strings": _strings(images),
+    }
+
+
+def _row(name: str, verdicts: list[Verdict]) -> dict[str, Any]:
+    counts = Tally.of(verdicts)
+    return {"group": name, "truths": counts.truths, **{task: row["hmean"] for task, row in counts.scores().items()}}
+
+
+def _by_size(verdicts: list[Verdict]) -> list[dict[str, Any]]:
+    """Four groups with equally many truths, by the square root of the area, as in GLASS's table 5."""
+    sizes = np.sqrt(shapely.area(shapes([verdict.polygon for verdict in verdicts])))
+    if not len(true_sizes := sizes[[verdict.outcome != "false" for verdict in verdicts]]):
+        return []
+    edges = np.quantile(true_sizes, (0.25, 0.5, 0.75))
+    names = [f"{size} to {edge:.0f} px" for size, edge in zip("SML", edges, strict=True)] + ["XL"]
+    groups = np.searchsorted(edges, sizes)
+    return [_row(name, [verdicts[index] for index in np.flatnonzero(groups == at)]) for at, name in enumerate(names)]
+
+
+def _by_angle(verdicts: list[Verdict]) -> list[dict[str, Any]]:
+    groups = defaultdict(list)
+    for verdict in verdicts:
+        angle = RotatedBox.around(verdict.polygon).angle if len(verdict.polygon) > 3 else 0
+        nearest = round(angle / _ANGLE_STEP) * _ANGLE_STEP
+        groups[180 if nearest == -180 else nearest].append(verdict)
+    return [_row(f"{angle}°", groups[angle]) for angle in sorted(groups)]
+
+
+def _strings(images: list[Judged]) -> list[dict[str, Any]]:
+    """The share of whole strings that are right: over all, and for each CCPD subset."""
+    groups = defaultdict(list)
+    for image in images:
+        if image.string_is_right is not None:
+            for name in filter(None, ("all", subset_of(image.id))):
+                groups[name].append(image.string_is_right)
+    return [
+        {"group": name, "images": len(rights), "accuracy": round(100 * sum(rights) / len(rights), 2)}
+        for name, rights in sorted(groups.items())
+    ]
