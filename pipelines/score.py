@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -9,11 +10,12 @@ import pyarrow.compute as pc
 
 from pipelines import cluster
 from pipelines.fanout import with_spotters
+from pipelines.lease import lease
 from pipelines.progress import Progress, no_progress
 from pipelines.registry import find_model
 from spotting import Spotter, files
 from spotting.errors import SpotError
-from spotting.models.folder import DEFAULT_MODEL
+from spotting.models.folder import DEFAULT_MODEL, ModelFolder
 from spotting.tables import RESULT_SCHEMA, open_table, write_table
 
 _FIRST_COMMIT_SECONDS, _LONGEST_COMMIT_SECONDS, _MAX_FILE_ROWS = 5.0, 300.0, 10_000
@@ -35,26 +37,31 @@ def score(lake: str, out: str, model: str = DEFAULT_MODEL, *, progress: Progress
     """Read the images that have no row under `out`, or have changed since their row was made."""
     folder, lake, out = find_model(model), files.absolute(lake), files.absolute(out)
     entries, skipped = files.list_images(lake)
-    own = [entry for entry in entries if out != lake and entry.path.startswith(f"{out}/")]
-    entries = sorted(set(entries) - set(own))
+    entries = [entry for entry in entries if not entry.path.startswith(files.join(out, files.META, ""))]
     if not entries:
         raise SpotError(f"{lake}: holds no images")
-    missing = _missing(entries, out, folder.identity)
+    with lease(out) as check_lease:
+        missing = _missing(entries, out, folder.identity)
+        errors, words = _score(missing, folder, _Writer(out, check_lease), progress) if missing else (0, 0)
+    return Scored(len(entries), skipped, len(missing), errors, words, folder.identity)
+
+
+def _score(entries: list[files.Entry], model: ModelFolder, writer: "_Writer", progress: Progress) -> tuple[int, int]:
+    """Returns how many errors and words there were."""
     errors = words = done = 0
-    if missing:
-        progress(done, len(missing))
-        resources, writer = cluster.connect(), _Writer(out)
-        size = min(max(len(missing) // (8 * max(resources.cpus, 1)), 8), 128)
-        chunks = [missing[start : start + size] for start in range(0, len(missing), size)]
-        try:
-            for rows in with_spotters(resources, folder, _read, chunks):
-                writer.add(rows)
-                errors += len(rows) - rows["error"].null_count
-                words += pc.sum(pc.list_value_length(rows["words"])).as_py()
-                progress(done := done + len(rows), len(missing))
-        finally:
-            writer.commit()
-    return Scored(len(entries), skipped, done, errors, words, folder.identity)
+    progress(done, len(entries))
+    resources = cluster.connect()
+    size = min(max(len(entries) // (8 * max(resources.cpus, 1)), 8), 128)
+    chunks = [entries[start : start + size] for start in range(0, len(entries), size)]
+    try:
+        for rows in with_spotters(resources, model, _read, chunks):
+            writer.add(rows)
+            errors += len(rows) - rows["error"].null_count
+            words += pc.sum(pc.list_value_length(rows["words"])).as_py()
+            progress(done := done + len(rows), len(entries))
+    finally:
+        writer.commit()
+    return errors, words
 
 
 def _read(spotter: Spotter, entries: list[files.Entry]) -> pa.Table:
@@ -85,8 +92,8 @@ def _missing(entries: list[files.Entry], out: str, model: str) -> list[files.Ent
 class _Writer:
     """Commits soon at first, then at doubling intervals, so that a kill loses little and files end up large."""
 
-    def __init__(self, out: str) -> None:
-        self._out, self._interval = out, _FIRST_COMMIT_SECONDS
+    def __init__(self, out: str, check_lease: Callable[[], None]) -> None:
+        self._out, self._check_lease, self._interval = out, check_lease, _FIRST_COMMIT_SECONDS
         self._pending: list[pa.Table] = []
         self._since = time.monotonic()
 
@@ -99,5 +106,6 @@ class _Writer:
     def commit(self) -> None:
         pending, self._pending = self._pending, []
         if pending:
+            self._check_lease()
             name = f"part-{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}.parquet"
             write_table(files.join(self._out, name), pa.concat_tables(pending))

@@ -58,6 +58,9 @@ def run_training(run: "Run", workers: int | None, local: bool = False, pause_aft
 
     state = "is finished already" if run.is_finished else "resumes" if files.exists(run.checkpoint) else "starts"
     note(f"Run {run.name} {state}")
+    labelled = {character for shards in run.data for character in shards.manifest.get("charset", "")}
+    if unknown := sorted(labelled - set(run.recipe.model.charset)):
+        note(f"Words with characters that the model lacks are not learned as text: {''.join(unknown[:40])!r}")
     with progress_bar("Training") as show:
         if not local:
             from pipelines.train import train
