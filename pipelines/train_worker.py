@@ -85,6 +85,7 @@ def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=shares.feeder_cpus,
+            max_restarts=0,  # a feeder's death fails the attempt, and attempts are bounded
             compute=ray.data.ActorPoolStrategy(size=shares.feeders),
         )
         for block in made.iter_batches(batch_size=None, batch_format="pyarrow"):
