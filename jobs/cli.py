@@ -33,6 +33,7 @@ for command in (
 
 
 def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except BrokenPipeError:

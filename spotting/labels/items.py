@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -165,6 +166,6 @@ def upright_box(left: float, top: float, right: float, bottom: float) -> np.ndar
 
 
 def word(text: str, polygon: np.ndarray | None, *, illegible: bool = False) -> Label:
-    """In every format, `###` or no text marks a region to ignore."""
-    text = text.strip()
+    """In every format, `###` or no text marks a region to ignore. Spaces and accents get one spelling."""
+    text = " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
     return Label(text, polygon, ignore=illegible or text in ("###", ""))

@@ -247,6 +247,11 @@ def test_csv_as_spreadsheets_save_it(read, content):
     assert (words(rows["a.jpg"]), rejects) == ([("007,5", None)], [])
 
 
+def test_spaces_and_accents_get_one_spelling(read):
+    rows, _ = read("icdar", {"a.jpg": None, "a.txt": f"{LINE},Cafe\u0301\u00a0 12\0"})
+    assert words(rows["a.jpg"]) == [("Caf\u00e9 12", QUAD)]
+
+
 def test_csv_does_not_guess_at_an_unquoted_comma(read):
     rows, [reject] = read("csv", {"a.jpg": None, "labels.csv": "file,text\na.jpg,1,5"})
     assert not rows and "quotes" in reject
