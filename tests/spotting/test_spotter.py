@@ -81,20 +81,20 @@ def test_awkward_files(spotter, shared_data):
         assert_words_at(result, [] if result.error else expected)
 
 
-def test_fresh_graphs_agree_with_pytorch_and_with_the_shipped_ones(spotter):
+def test_fresh_and_shipped_graphs_agree_with_pytorch(spotter):
     contents = ModelFolder.find("glass-fast").contents()
     folder = ModelFolder.from_files({name: contents[name] for name in (CONFIG, WEIGHTS)})
     renderer = Renderer()
-    scenes = [renderer.render(np.random.default_rng(seed), 640, 480).image for seed in range(12)]
+    scenes = [renderer.render(np.random.default_rng(seed), 640, 480).image for seed in range(40)]
 
     def words(reader):
         return {(index, word.text) for index, result in enumerate(reader.read_many(scenes)) for word in result.words}
 
     by_pytorch = words(Spotter.load(folder.path, device="cpu"))
     export_graphs(folder)
-    by_graphs = words(Spotter.load(folder.path, device="cpu"))
-    assert by_graphs == words(spotter)
-    assert len(by_graphs & by_pytorch) >= 0.98 * max(len(by_graphs), len(by_pytorch)) > 100
+    # The two need not be equal: 8-bit ranges are measured at export, on scenes in the exporting machine's fonts.
+    for by_graphs in (words(Spotter.load(folder.path, device="cpu")), words(spotter)):
+        assert len(by_graphs & by_pytorch) >= 0.98 * max(len(by_graphs), len(by_pytorch)) > 100
     assert all(b"site-packages" not in graph.read_bytes() for graph in folder.graphs.values())
 
 
