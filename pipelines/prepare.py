@@ -15,9 +15,8 @@ from pipelines.shard_writing import PlannedShard, finished, write_shards
 from spotting import archives, files
 from spotting.errors import SpotError
 from spotting.labels import formats
-from spotting.labels.items import Item, Reject, Source
+from spotting.labels.items import SPLITS, Item, Reject, Source
 
-SPLITS = ("train", "val", "test")
 _SHARD_BYTES, _SHARD_ROWS = 64 * 2**20, 1024
 
 

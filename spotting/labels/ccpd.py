@@ -9,7 +9,7 @@ import numpy as np
 
 from spotting.errors import LabelError
 from spotting.labels import Label
-from spotting.labels.items import Item, Reject, Source, checked_polygon, numbered_lines, split_named
+from spotting.labels.items import SPLITS, Item, Reject, Source, checked_polygon, numbered_lines, split_named
 
 PROVINCES = "皖沪津渝冀晋蒙辽吉黑苏浙京闽赣鲁豫鄂湘粤桂琼川贵云藏陕甘青宁新警学O"
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZO"
@@ -27,7 +27,7 @@ def read(source: Source) -> Iterator[Item | Reject]:
             listed |= {_key(line): split_named(name) or "test" for _, line in numbered_lines(entry.path)}
     for image in source.images:
         subset = subset_of(image.path)
-        named = folder if (folder := image.path.split("/")[-2]) in ("train", "val", "test") else None
+        named = folder if (folder := image.path.split("/")[-2]) in SPLITS else None
         split = listed.get(_key(image.path)) or named or ("train" if subset in _TRAINED_ON else "test")
         yield Item(image, split, list if subset == _NO_PLATE else partial(parse, posixpath.basename(image.path)), None)
 

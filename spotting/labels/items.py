@@ -17,6 +17,7 @@ from spotting.geometry import tidy_polygon
 from spotting.labels import Label
 
 Record = TypeVar("Record")
+SPLITS = ("train", "val", "test")
 UNLABELLED = "it has no labels"  # expected, so never taken as a sign of the wrong format
 _NOTICE = re.compile(r"(^|/)(LICEN[CS]E|README|COPYING)$")
 _SPLIT_WORDS = {"test": "test", "testing": "test", "val": "val", "valid": "val", "validation": "val"}

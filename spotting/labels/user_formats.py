@@ -33,9 +33,8 @@ from spotting.labels.items import (
     split_named,
     word,
 )
-from spotting.tables import RESULT_SCHEMA, open_table
+from spotting.tables import RESULT_SCHEMA, Row, open_table
 
-Row = dict[str, Any]
 Find = Callable[[str], files.Entry]
 Parsed = tuple[files.Entry, str | None, Labels]  # an image, its split if the record has one, and its labels
 

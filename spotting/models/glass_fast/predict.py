@@ -26,10 +26,8 @@ _LENGTH_SAY = 0.25  # the power of a word's length when two looks disagree
 
 
 def predict(engine: Engine, config: ModelConfig, image: np.ndarray, min_score: float) -> list[Word]:
-    speller, search_scale = (
-        Speller(engine, config.charset, image),
-        _FIRST_LOOK * config.search_scale(*image.shape[1::-1]),
-    )
+    speller = Speller(engine, config.charset, image)
+    search_scale = _FIRST_LOOK * config.search_scale(*image.shape[1::-1])
     searched, scale = _scaled(image, search_scale)
     fields, context = _detect(engine, searched)
     found, closer = find_outlines(fields), close_ups.close_ups(image, fields, scale)
