@@ -12,10 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from spotting import RotatedBox, images, outlines
+from spotting.models.dense.looks import Look
+from spotting.models.dense.outlining import Found
 from spotting.models.folder import ModelFolder
-from spotting.models.glass_fast import layout
-from spotting.models.glass_fast.outlining import Found
+from spotting.models.glass_fast.crops import CROP_MARGINS
 from spotting.models.glass_fast.spelling import Speller
+from spotting.options import Options
 from spotting.resampling import resized
 from spotting.runtime.graph_engine import GraphEngine
 from spotting.spotter import usable_cores
@@ -25,13 +27,14 @@ HEIGHT, WIDTH = 48, 192  # of the detector's view of a crop, which gives the rea
 
 def whole(width: int, height: int) -> np.ndarray:
     outline = outlines.from_polygons([RotatedBox(width / 2, height / 2, width, height, 0).corners()])
-    return outlines.grown(outline, -0.9 * layout.CROP_MARGINS)
+    return outlines.grown(outline, -0.9 * CROP_MARGINS)
 
 
 def read_crop(engine: GraphEngine, charset: str, crop: np.ndarray) -> str:
     context = engine.run("detector", resized(crop, WIDTH, HEIGHT)[None])[1][0].transpose(1, 2, 0)
     found = Found(whole(WIDTH, HEIGHT), curved=np.zeros(1, bool), scores=np.ones(1), certainty=np.full(1, np.inf))
-    return "".join(word.text for word in Speller(engine, charset, crop).read(found, whole(*crop.shape[1::-1]), context))
+    look = Look(crop, context, found, whole(*crop.shape[1::-1]))
+    return "".join(word.text for word in Speller(engine, charset, crop, Options()).read(look))
 
 
 def folded(text: str) -> str:

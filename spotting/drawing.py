@@ -3,13 +3,18 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from spotting import files, images
+from spotting.geometry import translation, upright
 from spotting.labels import Label
+from spotting.resampling import warp
 from spotting.results import Word
+
+_ATTENTION_COLOURS = np.array([(255, 40, 40), (40, 220, 40), (60, 90, 255), (255, 220, 0), (255, 0, 255)])
 
 
 class Mark(NamedTuple):
@@ -44,6 +49,32 @@ def draw_marks(image: np.ndarray, marks: Iterable[Mark], longest_side: int | Non
             corner = (min(x for x, _ in points), min(y for _, y in points))
             pen.text(corner, " ".join(text.split()), "yellow", font, "ld", stroke_width=1, stroke_fill="black")
     return picture
+
+
+def with_attention(image: np.ndarray, words: Iterable[Word]) -> np.ndarray:
+    """MANGO's equation 10: every word's mask for its k-th character, summed and tinted in the k-th colour."""
+    tints, (height, width) = np.zeros((*image.shape[:2], 4), np.uint8), image.shape[:2]
+    for attention in filter(None, (word.attention for word in words)):
+        count, rows, columns = attention.masks.shape
+        masks = attention.masks / (attention.masks.max((1, 2), keepdims=True) + 1e-6)
+        strength = masks.sum(0)[..., None]
+        colours = np.einsum("khw,kc->hwc", masks, np.resize(_ATTENTION_COLOURS, (count, 3))) / (strength + 1e-6)
+        tile = np.dstack([colours, 150 * strength.clip(0, 1)]).astype(np.uint8)
+        frame = upright((0, 0), (columns, rows))
+        matrix = cv2.getPerspectiveTransform(*(part.astype(np.float32) for part in (frame, attention.corners)))
+        (left, top), (right, bottom) = (
+            corner.clip(0, (width, height)).astype(int).tolist()
+            for corner in (attention.corners.min(0), attention.corners.max(0))
+        )
+        if right > left and bottom > top:
+            laid, region = (
+                warp(tile, translation(-left, -top) @ matrix, 1, (right - left, bottom - top)),
+                tints[top:bottom, left:right],
+            )
+            np.copyto(region, laid, where=laid[..., 3:] > region[..., 3:])
+    return np.asarray(
+        Image.alpha_composite(Image.fromarray(image).convert("RGBA"), Image.fromarray(tints)).convert("RGB")
+    )
 
 
 def contact_sheet(pictures: list[Image.Image], columns: int = 3) -> Image.Image:

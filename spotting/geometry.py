@@ -56,6 +56,12 @@ def axes(angle: float) -> np.ndarray:
     return np.array([[cos, -sin], [sin, cos]])
 
 
+def upright(low: ArrayLike, high: ArrayLike) -> np.ndarray:
+    """(..., 4, 2): the level rectangles between top-left and bottom-right corners (..., 2)."""
+    is_high = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], bool)
+    return np.where(is_high, np.asarray(high, np.float64)[..., None, :], np.asarray(low)[..., None, :])
+
+
 def long_sides(polygon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A word's top and bottom edges, both in reading order."""
     split = len(polygon) // 2

@@ -45,17 +45,10 @@ def _formats(content: bytes) -> tuple[str, ...]:
 
 
 @contextmanager
-def _opened(content: bytes) -> Iterator[Image.Image]:
-    if not content:
-        raise ImageError("the file is empty")
+def decoding() -> Iterator[None]:
+    """Turns whatever a decoder raises into an ImageError."""
     try:
-        with Image.open(io.BytesIO(content), formats=_formats(content)) as picture:
-            if picture.width * picture.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            # The further frames of a camera's MPO file are previews and depth maps.
-            if picture.format != "MPO" and getattr(picture, "n_frames", 1) > 1:
-                raise ImageError(f"a {picture.format} file of several pages or frames; save each as its own image")
-            yield picture
+        yield
     except ImageError:
         raise
     except UnidentifiedImageError as error:
@@ -64,6 +57,19 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
         raise ImageError(f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels") from error
     except Exception as error:  # Decoders raise every kind of exception on damaged data.
         raise ImageError(f"damaged image: {error}") from error
+
+
+@contextmanager
+def _opened(content: bytes) -> Iterator[Image.Image]:
+    if not content:
+        raise ImageError("the file is empty")
+    with decoding(), Image.open(io.BytesIO(content), formats=_formats(content)) as picture:
+        if picture.width * picture.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        # The further frames of a camera's MPO file are previews and depth maps.
+        if picture.format != "MPO" and getattr(picture, "n_frames", 1) > 1:
+            raise ImageError(f"a {picture.format} file of several pages or frames; save each as its own image")
+        yield picture
 
 
 def decode(content: bytes, *, as_stored: bool = False) -> np.ndarray:

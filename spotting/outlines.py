@@ -68,6 +68,22 @@ def grown(outlines: np.ndarray, margins: np.ndarray) -> np.ndarray:
     return (edges + outwards * (edges[:, 1:] - edges[:, :1])).astype(np.float32)
 
 
+def misplaced(regions: np.ndarray, margins: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Grown by `margins`, and as imperfect as a detector's."""
+    count = len(regions)
+    roughness = rng.uniform(0.3, 1.4, (count, 1))
+    slack = np.maximum(rng.normal(0, (0.12, 0.12, 0.08, 0.08), (count, 4)) * roughness, (-0.25, -0.25, -0.17, -0.17))
+    regions = grown(regions, margins + slack)
+    down = regions[:, 1] - regions[:, 0]  # (N, RIBS, 2)
+    along = np.stack([down[..., 1], -down[..., 0]], -1)
+    position = np.linspace(-1, 1, RIBS)
+    tilt, bow, taper, lean = (rng.normal(0, spread, (count, 1)) * roughness for spread in (0.06, 0.07, 0.04, 0.08))
+    ripple = rng.normal(0, 0.025, (2, count, RIBS)) * roughness
+    drift = (tilt * position + bow * (position**2 - 0.4) + ripple[0])[..., None] * down + ripple[1][..., None] * along
+    twist = (taper * position)[..., None] * down + lean[..., None] * along
+    return (regions + np.stack([drift - twist, drift + twist], 1)).astype(np.float32)
+
+
 @cache
 def grid_weights(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     """The mix of edges for each row, (height, 2), and of ribs for each column, (width, RIBS), of a crop."""

@@ -3,7 +3,7 @@
 import numpy as np
 import shapely
 
-from spotting.geometry import axes
+from spotting.geometry import axes, long_sides
 from spotting.results import Word
 
 _REACH = 2.5  # the widest gap within a line, in word heights
@@ -26,6 +26,16 @@ def into_lines(words: list[Word]) -> list[list[Word]]:
         if line:
             lines.append(line)
     return _top_to_bottom(lines)
+
+
+def joined(line: list[Word]) -> Word:
+    """A line as one word, for line-level labels. Its polygon runs along the words' tops and back under them."""
+    if len(line) == 1:
+        return line[0]
+    tops, bottoms = zip(*(long_sides(np.array(word.polygon)) for word in line), strict=True)
+    polygon = np.concatenate([*tops, np.concatenate(bottoms)[::-1]])
+    score = np.average([word.score for word in line], weights=[len(word.text) for word in line])
+    return Word.at(" ".join(word.text for word in line), float(score), polygon)
 
 
 def _following(words: list[Word]) -> dict[int, int]:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from spotting import outlines
-from spotting.geometry import scaling, translation
+from spotting.geometry import RotatedBox, rotation, scaling, transform, translation
 
 
 def halved(image: np.ndarray) -> np.ndarray:
@@ -27,6 +27,14 @@ def warp(image: np.ndarray, matrix: np.ndarray, scale: float, size: tuple[int, .
         image, matrix, scale = halved(image), matrix @ scaling(2, 2), scale * 2
     # OpenCV puts pixel centres at whole numbers.
     return cv2.warpPerspective(image, translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5), size)
+
+
+def turned(image: np.ndarray, angle: float) -> tuple[np.ndarray, np.ndarray]:
+    """Turned counter-clockwise on a canvas that grows so that nothing is cut, and the homography that does it."""
+    height, width = image.shape[:2]
+    corners = transform(RotatedBox(width / 2, height / 2, width, height, 0).corners(), rotation(angle))
+    matrix, size = translation(*-corners.min(0)) @ rotation(angle), np.ceil(np.ptp(corners, axis=0).round(3))
+    return warp(image, matrix, 1, (int(size[0]), int(size[1]))), matrix
 
 
 def straightened(array: np.ndarray, regions: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -53,3 +61,10 @@ def straightened(array: np.ndarray, regions: np.ndarray, height: int, width: int
 def _span(low: float, high: float, step: int, side: int) -> tuple[int, int]:
     start = max(0, min(math.floor(low / step) - 1, side // step - 1))
     return start * step, max(math.ceil(high / step) + 1, start + 1) * step
+
+
+def coverage(polygon: np.ndarray, width: int, height: int) -> np.ndarray:
+    """(height, width): how much of each pixel the polygon covers, from 0 to 1."""
+    fine = np.zeros((height * 4, width * 4), np.uint8)
+    cv2.fillPoly(fine, [((polygon * 4 - 0.5) * 8).round().astype(np.int32)], 255, shift=3)
+    return cv2.resize(fine, (width, height), interpolation=cv2.INTER_AREA) / np.float32(255)

@@ -1,11 +1,27 @@
 """What reading gives back."""
 
+import io
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from spotting.errors import ImageError, SpotError
 from spotting.geometry import RotatedBox
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from spotting.sources import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Attention:
+    """Where MANGO looked for each character: `masks` (characters, h, w), over the `corners` (4, 2) of the image."""
+
+    masks: np.ndarray
+    corners: np.ndarray
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +32,7 @@ class Word:
     score: float
     box: RotatedBox
     polygon: list[list[float]]
+    attention: Attention | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def at(cls, text: str, score: float, polygon: np.ndarray) -> "Word":
@@ -42,6 +59,29 @@ class Result:
     words: list[Word] = field(default_factory=list)
     text: str = ""
     error: str | None = None
+    image_token: str | None = field(default=None, compare=False, repr=False)
+
+    def draw(self, image: "Source | None" = None, *, attention: bool = False) -> "Image.Image":
+        """The image with its words outlined, and with MANGO's character attention if asked.
+
+        `image` is needed only for one that was given without a path, and is not among the latest few.
+        """
+        from spotting import drawing, sources
+
+        if self.error:
+            raise ImageError(self.error)
+        if image is None and (image := self.path or sources.kept(self.image_token)) is None:
+            raise SpotError("the image is no longer in memory; pass it to draw")
+        pixels = sources.pixels(image)
+        return drawing.draw(drawing.with_attention(pixels, self.words) if attention else pixels, self.words)
+
+    def _repr_jpeg_(self) -> bytes | None:
+        """A notebook shows this."""
+        with suppress(SpotError):
+            (picture := self.draw()).thumbnail((1280, 1280))
+            picture.save(buffer := io.BytesIO(), "JPEG", quality=90)
+            return buffer.getvalue()
+        return None
 
     def to_row(self) -> dict[str, Any]:
         """A row of the result table, ready for JSON."""

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from spotting import images, outlines
-from spotting.geometry import RotatedBox, rotation, transform, translation
 from spotting.labels import Label
-from spotting.resampling import warp
+from spotting.resampling import turned
 
 
 @dataclass(slots=True)
@@ -18,6 +17,9 @@ class Scene:
 
     def outlines(self) -> np.ndarray:
         return outlines.from_polygons([label.polygon for label in self.labels if label.polygon is not None])
+
+    def ignored(self) -> np.ndarray:
+        return np.array([label.ignore for label in self.labels], bool)
 
     def whole_words(self) -> np.ndarray:
         """(words,): whether each word lies inside the image, but for a sliver."""
@@ -30,10 +32,7 @@ class Scene:
 
     def turned(self, angle: float) -> "Scene":
         """Turned counter-clockwise, on a canvas that grows so that nothing is cut."""
-        height, width = self.image.shape[:2]
-        corners = transform(RotatedBox(width / 2, height / 2, width, height, 0).corners(), rotation(angle))
-        matrix, size = translation(*-corners.min(0)) @ rotation(angle), np.ceil(np.ptp(corners, axis=0).round(3))
-        image = warp(self.image, matrix, 1, (int(size[0]), int(size[1])))
+        image, matrix = turned(self.image, angle)
         return Scene(image, [label.mapped(matrix) for label in self.labels])
 
     @classmethod

@@ -2,13 +2,17 @@
 
 import hashlib
 import json
+import math
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from spotting import files
@@ -69,6 +73,13 @@ class Split:
         return drawn
 
 
+class Census(NamedTuple):
+    """Of the train rows' words that are not ignored: their characters, and how many there are of each shape."""
+
+    characters: frozenset[str]
+    shapes: Counter[tuple[int, int]]  # characters, and the box's width over its height, rounded up
+
+
 @dataclass(frozen=True)
 class Shards:
     location: str
@@ -109,6 +120,14 @@ class Shards:
                 return self.splits[name]
         raise SpotError(f"{self.location}: has no {' or '.join(names)} rows, only {', '.join(sorted(self.splits))}")
 
+    @cached_property
+    def census(self) -> Census:
+        with ThreadPoolExecutor(8) as pool:
+            parts = list(pool.map(_census, self.files))
+        return Census(
+            frozenset().union(*(part.characters for part in parts)), sum((part.shapes for part in parts), Counter())
+        )
+
     def for_training(self) -> Split:
         """The `train` rows. Without `val` rows, a tenth of them is held out, or less of a large dataset."""
         train = self.split("train")
@@ -121,6 +140,17 @@ class Shards:
             yield from self.splits["val"].rows()
         elif "train" in self.splits and (train := self.for_training()).held_out:
             yield from (row for row in train.rows() if train.is_held_out(row["id"]))
+
+
+def _census(location: str) -> Census:
+    with open_table(location, SHARD_SCHEMA) as file:
+        leaves = [file.schema.column(index).path for index in range(len(file.schema))]
+        wanted = [leaf for leaf in leaves if leaf.endswith(("split", ".text", ".ignore", ".box.w", ".box.h"))]
+        rows = file.read(wanted, use_threads=False).filter(pc.field("split") == "train")
+    words = [word for word in pc.list_flatten(rows["words"]).to_pylist() if not word["ignore"]]
+    aspects = (math.ceil(word["box"]["w"] / max(word["box"]["h"], 1)) if word["box"] else 0 for word in words)
+    lengths = (len(word["text"]) for word in words)
+    return Census(frozenset("".join(word["text"] for word in words)), Counter(zip(lengths, aspects, strict=True)))
 
 
 def _split_counts(file: pq.ParquetFile, number: int) -> dict[str, int]:

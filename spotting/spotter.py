@@ -8,19 +8,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Unpack
 
-import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from spotting import files, images
 from spotting.errors import ImageError, SpotError
 from spotting.models import Engine, architecture
 from spotting.models.config import ModelConfig
 from spotting.models.folder import DEFAULT_MODEL, ModelFolder
-from spotting.reading_order import into_lines
+from spotting.options import Options, OptionValues
+from spotting.reading_order import into_lines, joined
 from spotting.results import Result
-
-Source = str | os.PathLike[str] | files.Entry | bytes | np.ndarray | Image.Image
+from spotting.sources import Source, keep, pixels
 
 
 class Spotter:
@@ -33,6 +33,7 @@ class Spotter:
     def __init__(self, config: ModelConfig, model: str, make_engine: Callable[[int], Engine], threads: int = 1) -> None:
         """`make_engine` gives an engine for that many images at once. `Spotter.load` is the usual way in."""
         self.config, self.model = config, model
+        self.options = Options(min_score=config.min_score)
         self._architecture = architecture(config)
         self._make_engine, self._threads = make_engine, threads
         self._engines: dict[int, Engine] = {}
@@ -44,14 +45,21 @@ class Spotter:
         *,
         device: str = "auto",
         threads: int | None = None,
-        min_score: float | None = None,
+        **options: Unpack[OptionValues],
     ) -> "Spotter":
         """Load a shipped model by name, or a model folder.
 
         `device` is `cpu`, `cuda` or `cuda:N`; `auto` takes a GPU where there is one. `threads` defaults to every core.
+        `options` are the defaults for `read` and `read_many`: min_score, size, characters, lexicon and lines.
         """
-        folder, cores = ModelFolder.find(os.fspath(model)), threads or usable_cores()
-        config = folder.config if min_score is None else replace(folder.config, min_score=min_score)
+        spotter = cls._on(ModelFolder.find(os.fspath(model)), device, threads or usable_cores())
+        spotter.options = spotter.options_with(**options)
+        spotter.config = replace(spotter.config, min_score=spotter.options.min_score or 0.0)
+        return spotter
+
+    @classmethod
+    def _on(cls, folder: ModelFolder, device: str, cores: int) -> "Spotter":
+        config = folder.config
         device = _choose_device(device)
         if device == "cpu" and folder.graphs:
             from spotting.runtime.graph_engine import GraphEngine
@@ -65,31 +73,39 @@ class Spotter:
         engine = TorchEngine(placed(load_network(folder), torch.device(device)))
         return cls(config, folder.identity, lambda _: engine, 1 if device == "cpu" else min(cores, 8))
 
-    def read(self, image: Source) -> Result:
+    def options_with(self, **changes: Unpack[OptionValues]) -> Options:
+        """This spotter's options, changed where a value is not None."""
+        stated: dict[str, Any] = {name: value for name, value in changes.items() if value is not None}
+        options = replace(self.options, **stated) if stated else self.options
+        if options.characters and not set(options.characters) & set(self.config.charset):
+            raise SpotError(f"characters: {self.model} reads none of {options.characters!r}")
+        return options
+
+    def read(self, image: Source, **options: Unpack[OptionValues]) -> Result:
         """Read a path or URL, a file's bytes, a PIL image, or an array (height, width, 3) of RGB bytes.
 
         Raises ImageError if it cannot be decoded.
         """
-        result = self._read(image, self._engine(1))
+        result = self._read(image, self._engine(1), self.options_with(**options))
         if result.error:
             raise ImageError(f"{result.path}: {result.error}" if result.path else result.error)
         return result
 
-    def read_many(self, sources: Iterable[Source]) -> Iterator[Result]:
+    def read_many(self, sources: Iterable[Source], **options: Unpack[OptionValues]) -> Iterator[Result]:
         """Read an image on each core, giving results in order. A bad image gives a result with its `error`."""
-        if isinstance(sources, str | bytes):
+        if isinstance(sources, str | bytes | os.PathLike | Image.Image):
             raise TypeError("read_many takes a list of images; use read for one")
         is_single = isinstance(sources, list) and len(sources) == 1
         streams = 1 if is_single else self._threads
-        engine = self._engine(streams)
+        engine, chosen = self._engine(streams), self.options_with(**options)
         if streams == 1:
-            yield from (self._read(source, engine) for source in sources)
+            yield from (self._read(source, engine, chosen) for source in sources)
             return
         pending: deque[Future[Result]] = deque()
         # Spare threads decode and post-process while the others wait for the engine.
         with ThreadPoolExecutor(streams + 2) as pool:
             for source in sources:
-                pending.append(pool.submit(self._read, source, engine))
+                pending.append(pool.submit(self._read, source, engine, chosen))
                 if len(pending) > 4 * streams:
                     yield pending.popleft().result()
             while pending:
@@ -100,7 +116,7 @@ class Spotter:
             self._engines[streams] = self._make_engine(streams)
         return self._engines[streams]
 
-    def _read(self, source: Source, engine: Engine) -> Result:
+    def _read(self, source: Source, engine: Engine, options: Options) -> Result:
         path = version = None
         try:
             if isinstance(source, str | os.PathLike):
@@ -109,25 +125,14 @@ class Spotter:
             if isinstance(source, files.Entry):
                 path, version = files.printable(source.path), source.version
                 source = images.fetch(source.path)
-            image = _pixels(source)
+            image = pixels(source)
         except ImageError as error:
             return Result(path, self.model, version, error=str(error))
-        lines = into_lines(self._architecture.predict(engine, image, self.config.min_score))
-        words = [word for line in lines for word in line]
+        lines = into_lines(options.corrected(self._architecture.predict(engine, image, options)))
+        words = list(map(joined, lines)) if options.lines else [word for line in lines for word in line]
         text = "\n".join(" ".join(word.text for word in line) for line in lines)
-        return Result(path, self.model, version, image.shape[1], image.shape[0], words, text)
-
-
-def _pixels(source: bytes | np.ndarray | Image.Image) -> np.ndarray:
-    if isinstance(source, bytes):
-        return images.decode(source)
-    if isinstance(source, np.ndarray):
-        if source.dtype != np.uint8 or not source.size or source.ndim < 2 or source.shape[2:] not in ((), (3,), (4,)):
-            raise ImageError(f"expected uint8 of shape (height, width[, 3 or 4]), not {source.dtype} {source.shape}")
-        return source if source.shape[2:] == (3,) else images.to_rgb(Image.fromarray(source))
-    if isinstance(source, Image.Image):
-        return images.to_rgb(ImageOps.exif_transpose(source))
-    raise TypeError(f"cannot read a {type(source).__name__}; give a path, bytes, an array or a PIL image")
+        token = None if path else keep(source if isinstance(source, bytes) else image)
+        return Result(path, self.model, version, image.shape[1], image.shape[0], words, text, image_token=token)
 
 
 def usable_cores() -> int:

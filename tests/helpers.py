@@ -1,5 +1,6 @@
 """Fixtures draw known text, so the answers are known and no binary is committed."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -35,13 +36,20 @@ def numbered_sign(number: int) -> tuple[Image.Image, list[Label]]:
 
 def write_shards(folder: Path, **counts: int) -> None:
     for split, count in counts.items():
-        signs = map(numbered_sign, range(count))
-        rows = [
-            shard_row(f"{split}/{number}.jpg", "test", split, images.encode(np.asarray(picture)), labels, picture.size)
-            for number, (picture, labels) in enumerate(signs)
-        ]
-        table = pa.Table.from_pylist(rows, tables.SHARD_SCHEMA)
-        tables.write_table(str(folder / f"{split}.parquet"), table, rows_per_group=4)
+        write_signs(folder, split, map(numbered_sign, range(count)))
+
+
+def write_signs(folder: Path, split: str, signs) -> None:
+    rows = [
+        shard_row(f"{split}/{number}.jpg", "test", split, images.encode(np.asarray(picture)), labels, picture.size)
+        for number, (picture, labels) in enumerate(signs)
+    ]
+    table = pa.Table.from_pylist(rows, tables.SHARD_SCHEMA)
+    tables.write_table(str(folder / f"{split}.parquet"), table, rows_per_group=4)
+
+
+def environment(**changes) -> dict[str, str]:
+    return os.environ | {name: str(value) for name, value in changes.items()}
 
 
 def write_icdar(folder: Path, count: int) -> Path:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jobs.commands.options import MODEL_HELP
-from jobs.terminal import note, progress_bar
+from jobs.terminal import note, print_table, progress_bar
 
 if TYPE_CHECKING:
     from spotting.training.run import Run
@@ -47,6 +47,7 @@ def train(
     if not run.is_finished:
         print(f"Run {run.name} is paused. The same command resumes it.")
         return
+    _print_scores(run)
     print(f"Model: {run.model}")
     if registered:
         print(f"Registered: {registered}")
@@ -58,9 +59,7 @@ def run_training(run: "Run", workers: int | None, local: bool = False, pause_aft
 
     state = "is finished already" if run.is_finished else "resumes" if files.exists(run.checkpoint) else "starts"
     note(f"Run {run.name} {state}")
-    labelled = {character for shards in run.data for character in shards.manifest.get("charset", "")}
-    if unknown := sorted(labelled - set(run.recipe.model.charset)):
-        note(f"Words with characters that the model lacks are not learned as text: {''.join(unknown[:40])!r}")
+    _note_labels(run)
     with progress_bar("Training") as show:
         if not local:
             from pipelines.train import train
@@ -71,6 +70,29 @@ def run_training(run: "Run", workers: int | None, local: bool = False, pause_aft
 
             train_locally(run, _TerminalReporter(show), pause_after)
     return None
+
+
+def _note_labels(run: "Run") -> None:
+    if added := run.notes().get("added_characters"):
+        note(f"The charset gains {len(added):,} characters: {added[:60]!r}")
+    labelled = {character for shards in run.data for character in shards.census.characters}
+    if unknown := sorted(labelled - set(run.recipe.model.charset)):
+        note(f"Words with characters that the model lacks are not learned as text: {''.join(unknown[:40])!r}")
+    for reason, count in run.unlearnable().items():
+        note(f"Labels that are {reason}, and are not learned as text: {count:,}")
+
+
+def _print_scores(run: "Run") -> None:
+    notes = run.notes()
+    before, after = notes.get("start_scores"), notes["scores"]
+    if not after:
+        print("Not validated: that takes val rows, or 20 train images.")
+        return
+    stages = {"before": before, "after": after} if before else {"trained": after}
+    names = ("detection_hmean", "end_to_end_precision", "end_to_end_recall", "end_to_end_hmean")
+    print_table([{"validation": stage} | {name: row[f"val/{name}"] for name in names} for stage, row in stages.items()])
+    if run.is_worse:
+        print(f"The new model is worse than {run.start}, which it started from.")
 
 
 class _TerminalReporter:

@@ -7,6 +7,8 @@ import numpy as np
 
 from spotting.geometry import RotatedBox, transform
 
+_SMALLEST_LEGIBLE = 7  # pixels high
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Label:
@@ -20,6 +22,11 @@ class Label:
     def mapped(self, matrix: np.ndarray) -> "Label":
         polygon, chars = (None if part is None else transform(part, matrix) for part in (self.polygon, self.chars))
         return replace(self, polygon=polygon, chars=chars)
+
+    def can_be_read(self, length: float, height: float) -> bool:
+        """Several letters in a box taller than it is long are stacked, or labelled from the wrong corner."""
+        is_stacked = len(self.text) > 2 and height > 1.5 * length
+        return bool(self.text) and height >= _SMALLEST_LEGIBLE and not is_stacked
 
     def to_row(self) -> dict[str, Any]:
         return {

@@ -10,6 +10,7 @@ import numpy as np
 
 from spotting.errors import SpotError
 from spotting.models.config import ModelConfig
+from spotting.options import Options
 from spotting.results import Word
 
 if TYPE_CHECKING:
@@ -31,13 +32,30 @@ class Architecture(Protocol):
     def network(self) -> "Network":
         """A network with fresh weights."""
 
-    def predict(self, engine: Engine, image: np.ndarray, min_score: float) -> list[Word]:
+    def longest_text(self, aspect: float) -> int:
+        """How many characters can be learned from a box that many times as long as it is high."""
+
+    def predict(self, engine: Engine, image: np.ndarray, options: Options) -> list[Word]:
         """The words of an RGB image (height, width, 3), in any order."""
 
 
 def architecture(config: ModelConfig) -> Architecture:
-    if config.architecture == "glass-fast":
-        from spotting.models.glass_fast import GlassFast
+    match config.architecture:
+        case "glass-fast":
+            from spotting.models.glass_fast import GlassFast
 
-        return GlassFast(config)
-    raise SpotError(f"unknown architecture {config.architecture!r}; this release has glass-fast")
+            return GlassFast(config)
+        case "glass-r50":
+            from spotting.models.glass_r50 import GlassR50
+
+            return GlassR50(config)
+        case "mango-fast" | "mango-r50":
+            from spotting.models.mango import Mango
+
+            return Mango(config)
+        case "mango-plate":
+            from spotting.models.mango.plate import MangoPlate
+
+            return MangoPlate(config)
+    known = "glass-fast, glass-r50, mango-fast, mango-r50 and mango-plate"
+    raise SpotError(f"unknown architecture {config.architecture!r}; this release has {known}")

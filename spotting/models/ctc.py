@@ -47,3 +47,15 @@ def _other_case(charset: str) -> np.ndarray:
     """(classes,): each class's twin in the other case, or 0."""
     classes = {character: index + 1 for index, character in enumerate(charset)}
     return np.array([0, *(classes.get(one.swapcase(), 0) * (one.swapcase() != one) for one in charset)])
+
+
+def until_end(probabilities: np.ndarray, charset: str) -> tuple[list[str], np.ndarray]:
+    """As `decode`, for decoders that give one character a step and then class 0."""
+    best = probabilities.argmax(2)
+    twins = _other_case(charset)[best]
+    sureness = probabilities.max(2) + np.take_along_axis(probabilities, twins[..., None], 2)[..., 0] * (twins > 0)
+    lengths = np.cumprod(best > 0, 1).sum(1)
+    texts = [
+        "".join(charset[index - 1] for index in row[:end].tolist()) for row, end in zip(best, lengths, strict=True)
+    ]
+    return texts, np.minimum(sureness, 1).prod(1, where=np.arange(best.shape[1]) <= lengths[:, None])

@@ -5,13 +5,14 @@ import hashlib
 import json
 import shutil
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from spotting import files
 from spotting.errors import SpotError
 from spotting.models.config import ModelConfig
+from spotting.settings import stated
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "glass-fast"
@@ -82,4 +83,4 @@ class ModelFolder:
 
 
 def config_file(config: ModelConfig) -> bytes:
-    return json.dumps({"format_version": FORMAT_VERSION, **asdict(config)}, indent=2).encode() + b"\n"
+    return json.dumps({"format_version": FORMAT_VERSION, **stated(config)}, indent=2).encode() + b"\n"

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from spotting.models.config import ModelConfig
+
 
 def conv(inputs: int, outputs: int, stride: int | tuple[int, int] = 1, kernel: int = 3) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
@@ -19,6 +21,19 @@ class Residual(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return F.relu(self.body(features) + features, inplace=True)
+
+
+def word_convolutions(config: ModelConfig) -> nn.Sequential:
+    """The compact models' features of characters: 160 channels, at strides of 8 down and 4 across."""
+    first, second, third, last = (config.channels(full) for full in (32, 64, 128, 160))
+    return nn.Sequential(
+        conv(3, first, 2, kernel=4),
+        conv(first, second),
+        conv(second, third, 2),
+        Residual(third),
+        conv(third, last, (2, 1)),
+        Residual(last),
+    )
 
 
 class FeaturePyramid(nn.Module):

@@ -31,7 +31,12 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def stages(self) -> dict[str, Stage]:
-        raise NotImplementedError
+        """What is exported. A network without stages runs on PyTorch."""
+        return {}
+
+    def adoptable(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Another architecture's weights, under the names that the parts it shares have here."""
+        return weights
 
 
 def save_network(network: Network, config: ModelConfig) -> ModelFolder:

@@ -14,5 +14,5 @@ class TorchEngine:
     def run(self, stage: str, *inputs: np.ndarray) -> list[np.ndarray]:
         tensors = [torch.from_numpy(array).to(self._device) for array in inputs]
         with torch.inference_mode():
-            outputs = self._network.get_submodule(stage)(*tensors)
+            outputs = getattr(self._network, stage)(*tensors)
             return [output.float().contiguous().cpu().numpy() for output in outputs]

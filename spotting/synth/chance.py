@@ -6,6 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from spotting.geometry import rotation, scaling
+
 T = TypeVar("T")
 
 
@@ -15,6 +17,13 @@ def pick(rng: np.random.Generator, options: Sequence[T]) -> T:
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return low * math.exp(rng.random() * math.log(high / low))
+
+
+def pose(rng: np.random.Generator, scale: float, angle: float) -> np.ndarray:
+    """A homography that scales and turns about the origin, with some squeeze and shear."""
+    squeeze, shear = log_uniform(rng, 0.85, 1.18), np.eye(3)
+    shear[0, 1], shear[1, 0] = rng.normal(0, 0.05, 2)
+    return rotation(angle) @ shear @ scaling(scale * squeeze, scale / squeeze)
 
 
 def colour(rng: np.random.Generator, brightness: float) -> np.ndarray:

@@ -16,6 +16,7 @@ from PIL import Image, ImageFont
 
 from spotting import files
 from spotting.errors import SpotError
+from spotting.synth.chance import pick
 
 FONT_EXTENSIONS = {"ttf", "otf", "ttc", "woff", "woff2"}
 SMALL_EM, LARGE_EM = 44, 132
@@ -140,6 +141,13 @@ class FontLibrary:
             font = self._fonts[np.searchsorted(self._odds, rng.random() * self._odds[-1])]
             if font.usable:
                 return font
+
+    def draw_chinese(self, rng: np.random.Generator) -> Font | None:
+        return pick(rng, self._chinese) if self._chinese else None
+
+    @cached_property
+    def _chinese(self) -> list[Font]:
+        return [font for font in self._fonts if font.usable and glyph(font, "京")]
 
 
 def _installed_folders() -> list[str]:

@@ -6,15 +6,17 @@ import cv2
 import numpy as np
 
 from spotting import outlines
-from spotting.geometry import rotation, scaling, transform, translation
+from spotting.geometry import rotation, scaling, transform, translation, upright
 from spotting.labels import Label
+from spotting.resampling import warp
 from spotting.scenes import Scene
 from spotting.synth.assets import Assets
 from spotting.synth.backgrounds import Backgrounds
 from spotting.synth.camera import photographed
-from spotting.synth.chance import log_uniform, pick
+from spotting.synth.chance import log_uniform, pick, pose
 from spotting.synth.fonts import LARGE_EM, SMALL_EM, FontLibrary
 from spotting.synth.paint import footprint, paint
+from spotting.synth.plates import draw_plate
 from spotting.synth.text import Vocabulary
 from spotting.synth.typeset import Sheet, bent, typeset
 
@@ -49,6 +51,25 @@ class Renderer:
         scene.image = photographed(rng, scene.image, smallest)
         return scene
 
+    def render_plate(self, rng: np.random.Generator, size: int) -> Scene:
+        """One licence plate among unlabelled text, or now and then none."""
+        scene = Scene(self._backgrounds.draw(rng, size, size), [])
+        self.add_text(rng, scene, int(rng.integers(0, 4)), log_uniform(rng, 8, 20), 0)
+        plate, label = draw_plate(rng, self._fonts)
+        scale = size * log_uniform(rng, 0.06, 0.45) / plate.shape[1]
+        centre, tilt = size * rng.uniform(0.2, 0.8, 2), np.eye(3)
+        tilt[2, 0] = rng.normal(0, 3e-4)
+        matrix = translation(*centre) @ pose(rng, scale, rng.normal(0, pick(rng, (2, 6, 12)))) @ tilt
+        matrix = matrix @ translation(-plate.shape[1] / 2, -plate.shape[0] / 2)
+        scene.labels = [label.mapped(matrix)] if rng.random() < 0.96 else []
+        for outline in outlines.to_polygons(outlines.grown(scene.outlines(), np.full(4, rng.uniform(0, 0.15)))):
+            cv2.fillPoly(scene.image, [outline.round().astype(np.int32)], [rng.uniform(0, 255)] * 3, cv2.LINE_AA)
+            corners = transform(upright((0, 0), plate.shape[1::-1]), matrix)
+            inside = cv2.fillPoly(np.zeros((size, size), np.uint8), [corners.astype(np.int32)], 1)
+            cv2.copyTo(warp(plate, matrix, scale, (size, size)), inside, scene.image)
+        scene.image = photographed(rng, scene.image, 60 * scale)
+        return scene
+
     def add_text(self, rng: np.random.Generator, scene: Scene, blocks: int, smallest: float, angle: float) -> None:
         """Try to add that many blocks in place, clear of the scene's words, with capitals `smallest` high or more."""
         height, width = scene.image.shape[:2]
@@ -61,7 +82,7 @@ class Renderer:
         for size in sorted(sizes, reverse=True):
             sheet = self._sheet(rng, size, max(width, height))
             own_angle = angle + rng.normal(0, 2) if rng.random() < 0.88 else angle + draw_angle(rng, 0.7)
-            placement = _find_room(rng, sheet, _pose(rng, sheet, size, own_angle), taken)
+            placement = _find_room(rng, sheet, _sheet_pose(rng, sheet, size, own_angle), taken)
             if placement is not None:
                 paint(rng, scene.image, sheet, placement, size)
                 scene.labels += _labels(sheet, placement, width, height)
@@ -71,7 +92,7 @@ class Renderer:
         height, width = scene.image.shape[:2]
         lines = 1 + int(height / size / 2.4)
         sheet = typeset(rng, self._fonts.draw(rng), SMALL_EM, self._vocabulary, lines, 0.9 * width / size)
-        placement = translation(width / 2, height / 2) @ _pose(rng, sheet, size, angle)
+        placement = translation(width / 2, height / 2) @ _sheet_pose(rng, sheet, size, angle)
         paint(rng, scene.image, sheet, placement, size)
         scene.labels += _labels(sheet, placement, width, height)
 
@@ -91,7 +112,7 @@ def shared_renderer(assets: Assets, turned_share: float) -> Renderer:
     return Renderer(assets, turned_share)
 
 
-def _pose(rng: np.random.Generator, sheet: Sheet, size: float, angle: float) -> np.ndarray:
+def _sheet_pose(rng: np.random.Generator, sheet: Sheet, size: float, angle: float) -> np.ndarray:
     """A homography that centres the sheet on the origin, then tilts, scales and turns it."""
     height, width = sheet.ink.shape
     tilt, squeeze = np.eye(3), log_uniform(rng, 0.75, 1.25)
@@ -105,15 +126,15 @@ def _pose(rng: np.random.Generator, sheet: Sheet, size: float, angle: float) -> 
     return rotation(angle) @ scaling(scale, scale) @ tilt @ translation(-width / 2, -height / 2)
 
 
-def _find_room(rng: np.random.Generator, sheet: Sheet, pose: np.ndarray, taken: np.ndarray) -> np.ndarray | None:
+def _find_room(rng: np.random.Generator, sheet: Sheet, posed: np.ndarray, taken: np.ndarray) -> np.ndarray | None:
     """Move the posed sheet to a free place, inside the image where it fits, and mark that place as taken."""
-    corners = footprint(sheet, pose)
+    corners = footprint(sheet, posed)
     low, high = -corners.min(0), np.array(taken.shape[::-1]) * _CELL - corners.max(0)
     for shift in low + (high - low) * rng.uniform(-0.04, 1.04, (12, 2)):
         wanted = cv2.fillConvexPoly(np.zeros_like(taken), ((corners + shift) / _CELL).astype(np.int32), 1)
         if not cv2.countNonZero(wanted & taken):
             taken |= wanted
-            return translation(*shift) @ pose
+            return translation(*shift) @ posed
     return None
 
 

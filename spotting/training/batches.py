@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spotting import outlines
-from spotting.geometry import rotation, scaling, translation
+from spotting.geometry import translation, upright
 from spotting.labels import Label
 from spotting.models import Batch, architecture
 from spotting.resampling import warp
 from spotting.scenes import Scene
 from spotting.shards import Split
 from spotting.synth.camera import photographed
-from spotting.synth.chance import log_uniform, pick
+from spotting.synth.chance import log_uniform, pick, pose
 from spotting.synth.renderer import Renderer, draw_angle, shared_renderer
 from spotting.tables import Row
+from spotting.training.mosaic import mosaic
 from spotting.training.recipe import Recipe
-
-_SMALLEST_LEGIBLE = 7  # pixels high
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,37 @@ def make_batch(rows: list[Row], seed: Sequence[int], recipe: Recipe) -> Batch:
     """A random view of each row, and rendered scenes up to the batch size: `images` (B, S, S, 3) and the targets."""
     rng, size = np.random.default_rng(seed), recipe.image_size
     renderer = shared_renderer(recipe.assets, recipe.turned_share)
-    scenes = [_augmented(Scene.from_row(row), rng, recipe, renderer) for row in rows]
-    scenes += [renderer.render(rng, size, size) for _ in range(recipe.images_per_step - len(rows))]
+    stored = [_with_labels(Scene.from_row(row), recipe.labels) for row in rows]
+    rendered = range(recipe.images_per_step - len(rows))
+    if recipe.model.is_one_string:
+        scenes = [_whole(scene, rng, size) for scene in stored] + [renderer.render_plate(rng, size) for _ in rendered]
+    elif recipe.mosaic:
+        scenes = [mosaic(stored, [renderer.render(rng, size, size) for _ in rendered], recipe.words_per_step, rng)]
+    else:
+        scenes = [_augmented(scene, rng, recipe, renderer) for scene in stored]
+        scenes += [renderer.render(rng, size, size) for _ in rendered]
     return {"images": np.stack([scene.image for scene in scenes]), **architecture(recipe.model).targets(scenes, rng)}
+
+
+def _with_labels(scene: Scene, kind: str) -> Scene:
+    """Only as much of the labels as the recipe learns from."""
+
+    def reduced(label: Label) -> Label:
+        polygon = None if kind == "text" else label.polygon
+        if kind == "rectangles" and polygon is not None:
+            polygon = upright(polygon.min(0), polygon.max(0))
+        return replace(label, polygon=polygon, chars=None)
+
+    return scene if kind == "characters" else Scene(scene.image, [reduced(label) for label in scene.labels])
+
+
+def _whole(scene: Scene, rng: np.random.Generator, size: int) -> Scene:
+    """The whole image, a little turned and scaled. Nothing says where its string is, so little may be cut off."""
+    extent = np.array(scene.image.shape[1::-1], np.float64)
+    scale = size / extent.max() * log_uniform(rng, 0.75, 1.1)
+    centre = size / 2 + rng.uniform(-0.5, 0.5, 2) * np.maximum(size - extent * scale, 0)
+    matrix = translation(*centre) @ pose(rng, scale, rng.normal(0, 4)) @ translation(*-extent / 2)
+    return Scene(warp(scene.image, matrix, scale, (size, size)), [label.mapped(matrix) for label in scene.labels])
 
 
 def _augmented(scene: Scene, rng: np.random.Generator, recipe: Recipe, renderer: Renderer) -> Scene:
@@ -65,7 +92,7 @@ def _view(scene: Scene, rng: np.random.Generator, recipe: Recipe, angle: float) 
     """A turned, scaled square of the scene, mostly near a word."""
     size, extent = recipe.image_size, np.array(scene.image.shape[1::-1], np.float64)
     # Text that is known to be somewhere, but not where, makes the whole image unfit to learn background from.
-    everywhere = Label("", extent * np.array([[0, 0], [1, 0], [1, 1], [0, 1]]), ignore=True)
+    everywhere = Label("", upright(np.zeros(2), extent), ignore=True)
     labels = [everywhere if label.polygon is None else label for label in scene.labels]
     legible = [label.polygon for label in labels if not label.ignore and label.polygon is not None]
 
@@ -78,24 +105,15 @@ def _view(scene: Scene, rng: np.random.Generator, recipe: Recipe, angle: float) 
         # A view that is half outside the image teaches half as much.
         inset = np.minimum(0.45 * size / scale, extent / 2)
         centre = centre.clip(inset, extent - inset)
-    squeeze, shear = log_uniform(rng, 0.85, 1.18), np.eye(3)
-    shear[0, 1], shear[1, 0] = rng.normal(0, 0.05, 2)
-    pose = rotation(angle) @ shear @ scaling(scale * squeeze, scale / squeeze)
-    matrix = translation(size / 2, size / 2) @ pose @ translation(*-centre)
+    matrix = translation(size / 2, size / 2) @ pose(rng, scale, angle) @ translation(*-centre)
 
     view = Scene(warp(scene.image, matrix, scale, (size, size)), [label.mapped(matrix) for label in labels])
     regions = view.outlines()
     lengths, heights = outlines.sizes(regions)
     shows = ((regions.max((1, 2)) > 0) & (regions.min((1, 2)) < size)).all(1)
     view.labels = [
-        replace(label, ignore=label.ignore or not _can_be_read(label, length, height))
+        replace(label, ignore=label.ignore or not label.can_be_read(length, height))
         for label, length, height, visible in zip(view.labels, lengths, heights, shows, strict=True)
         if visible
     ]
     return view
-
-
-def _can_be_read(label: Label, length: float, height: float) -> bool:
-    """Several letters in a box taller than it is long are stacked, or labelled from the wrong corner."""
-    is_stacked = len(label.text) > 2 and height > 1.5 * length
-    return bool(label.text) and height >= _SMALLEST_LEGIBLE and not is_stacked

@@ -13,12 +13,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from spotting import files
 from spotting.errors import SpotError
-from spotting.models import architecture
+from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
-from spotting.models.network import load_network, save_network
+from spotting.models.network import Network, load_network, placed, save_network
 from spotting.training.feed import feed
 from spotting.training.reporting import Reporter
 from spotting.training.run import Run
+from spotting.training.start import starting_network
 from spotting.training.state import TrainingState
 from spotting.training.validation import Validation, validate
 
@@ -34,6 +35,10 @@ def train(run: Run, batches_from: Batches, reporter: Reporter, device: torch.dev
     recipe, state = run.recipe, _load_state(run, device)
     rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     network = DistributedDataParallel(state.network) if workers > 1 else state.network
+    if rank == 0 and run.start and "start_scores" not in run.notes():
+        start = ModelFolder.find(run.start_model)
+        before = _validate(run, placed(load_network(start), device), start.config, 0, reporter)
+        run.note(start_scores=before.tally.flat_scores("val") if before else {})
     torch.backends.cudnn.benchmark = True
     resumed_at = saved_at = state.seconds
     meter, progress = _Meter(recipe.images_per_step * workers), recipe.progress(state.step, state.seconds)
@@ -61,7 +66,7 @@ def train(run: Run, batches_from: Batches, reporter: Reporter, device: torch.dev
             if state.seconds - saved_at >= 60 * recipe.checkpoint_minutes:
                 saved_at = _save_checkpoint(run, state)
             if progress < 1 and int(progress * recipe.validations) > int(earlier * recipe.validations):
-                _validate(run, state, reporter)
+                _validate(run, state.average, run.recipe.model, state.step, reporter)
     if rank == 0:
         _save_checkpoint(run, state)
         if progress == 1:
@@ -69,10 +74,9 @@ def train(run: Run, batches_from: Batches, reporter: Reporter, device: torch.dev
 
 
 def _load_state(run: Run, device: torch.device) -> TrainingState:
-    torch.manual_seed(run.recipe.seed)
-    fresh = load_network(ModelFolder.find(run.start_model)) if run.start else architecture(run.recipe.model).network()
-    state = TrainingState(fresh, run.recipe, device)
-    if files.exists(run.checkpoint):
+    is_resumed = files.exists(run.checkpoint)
+    state = TrainingState(starting_network(run, is_resumed), run.recipe, device)
+    if is_resumed:
         state.restore(files.read_bytes(run.checkpoint))
     return state
 
@@ -98,18 +102,18 @@ def _save_checkpoint(run: Run, state: TrainingState) -> float:
     return state.seconds
 
 
-def _validate(run: Run, state: TrainingState, reporter: Reporter) -> Validation | None:
+def _validate(run: Run, network: Network, config: ModelConfig, step: int, reporter: Reporter) -> Validation | None:
     # Validation's many shapes are not worth tuning kernels for.
     torch.backends.cudnn.benchmark = False
-    if validation := validate(state.average, run.recipe.model, run.validation_rows()):
-        reporter.validated(state.step, validation.tally.flat_scores("val"), validation.picture)
+    if validation := validate(network, config, run.validation_rows()):
+        reporter.validated(step, validation.tally.flat_scores("val"), validation.picture)
     torch.backends.cudnn.benchmark = True
     return validation
 
 
 def _finish(run: Run, state: TrainingState, reporter: Reporter) -> None:
     config, scores = run.recipe.model, {}
-    if validation := _validate(run, state, reporter):
+    if validation := _validate(run, state.average, run.recipe.model, state.step, reporter):
         config, scores = replace(config, min_score=validation.min_score), validation.tally.flat_scores("val")
     run.note(steps=state.step, seconds=round(state.seconds, 1), scores=scores)
     folder = save_network(state.average, config)

@@ -1,9 +1,12 @@
-"""Muon for the hidden layers' matrices, AdamW for everything else."""
+"""Muon for the hidden layers' matrices and AdamW for everything else, or the papers' SGD."""
 
+import re
 from collections import defaultdict
 
 import torch
 from torch import Tensor, nn
+
+from spotting.training.recipe import Recipe
 
 _MOMENTUM = 0.95
 
@@ -45,12 +48,15 @@ def _orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     return (wide.mT if is_tall else wide).float()
 
 
-def make_optimizers(network: nn.Module, weight_decay: float, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
-    """Layers named `*_output` map to classes or coordinates, where equal singular values make no sense."""
+def make_optimizers(network: nn.Module, recipe: Recipe, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
+    """Layers named `*_input` and `*_output` deal in classes or coordinates, which Muon does not suit."""
+    learned = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+    if recipe.optimizer == "sgd":
+        return [torch.optim.SGD(learned.values(), momentum=0.9, weight_decay=recipe.weight_decay)]
     hidden: list[nn.Parameter] = []
     others: list[nn.Parameter] = []
-    for name, weight in network.named_parameters():
-        is_hidden = weight.ndim > 1 and min(weight.shape[:2]) >= 16 and "_output." not in name
+    for name, weight in learned.items():
+        is_hidden = weight.ndim > 1 and min(weight.shape[:2]) >= 16 and not re.search(r"_(out|in)put\.", name)
         (hidden if is_hidden else others).append(weight)
     adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
-    return [Muon(hidden, weight_decay, dtype), adam] if hidden else [adam]
+    return [Muon(hidden, recipe.weight_decay, dtype), adam] if hidden else [adam]

@@ -6,6 +6,7 @@ from typing import Literal
 
 from spotting.errors import SpotError
 from spotting.models.config import ModelConfig
+from spotting.settings import optional
 from spotting.synth.assets import Assets
 
 
@@ -16,6 +17,8 @@ class Recipe:
     name: str
     model: ModelConfig = field(default_factory=ModelConfig)
     seed: int = 0
+    pretrained: str = optional("")
+    frozen: tuple[str, ...] = optional(())
 
     steps: int = 0
     minutes: float = 0.0
@@ -29,11 +32,16 @@ class Recipe:
     extra_text_share: float = 0.4
     assets: Assets = field(default_factory=Assets)
     replay: int = 1
+    labels: Literal["characters", "words", "rectangles", "text"] = optional("characters")
+    mosaic: bool = optional(False)
 
+    optimizer: Literal["muon", "sgd"] = optional("muon")
     learning_rate: float = 2e-3
     weight_decay: float = 0.05
     warmup_share: float = 0.02
     decay_share: float = 0.7
+    drops: tuple[float, ...] = optional(())
+    drop_factor: float = optional(0.1)
     ema: float = 0.999
     precision: Literal["auto", "bf16", "fp32"] = "auto"
 
@@ -58,6 +66,10 @@ class Recipe:
             faults.append("image_size must be a multiple of 64, from 128")
         if any(weight <= 0 for weight in self.data_weights):
             faults.append("data_weights must be over 0")
+        if self.mosaic and "detector" not in self.frozen:
+            faults.append('a mosaic leaves words unlabelled, so it needs frozen = ["detector"]')
+        if self.labels == "text" and not self.model.is_one_string:
+            faults.append("only mango-plate learns from text alone")
         if faults:
             raise SpotError(f"recipe {self.name}: {'; '.join(faults)}")
 
@@ -67,6 +79,7 @@ class Recipe:
         return min(1.0, max(by_steps, seconds / 60 / self.minutes if self.minutes else 0.0))
 
     def learning_rate_at(self, progress: float) -> float:
-        """A linear rise, a plateau and a linear fall."""
+        """A linear rise, a plateau and a linear fall, with a step down at each of the `drops`."""
         rise, fall = progress / max(self.warmup_share, 1e-9), (1 - progress) / max(self.decay_share, 1e-9)
-        return self.learning_rate * min(1.0, rise + 0.02, fall + 0.005)
+        dropped = self.drop_factor ** sum(progress >= drop for drop in self.drops)
+        return self.learning_rate * dropped * min(1.0, rise + 0.02, fall + 0.005)

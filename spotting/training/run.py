@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
@@ -11,7 +12,9 @@ from typing import Any
 from spotting import files
 from spotting.errors import SpotError
 from spotting.models import architecture
+from spotting.models.config import ModelConfig
 from spotting.models.folder import CONFIG, ModelFolder
+from spotting.settings import stated
 from spotting.shards import Shards
 from spotting.synth.renderer import Renderer
 from spotting.tables import Row
@@ -37,11 +40,11 @@ class Run:
         cls, recipe: Recipe, data: Sequence[str], start: ModelFolder | None, name: str | None, storage: str
     ) -> "Run":
         """Begin a run, or find it again. Everything that can be checked before training is checked here."""
-        recipe = replace(recipe, assets=recipe.assets.absolute(), model=start.config if start else recipe.model)
         shards = tuple(Shards.open(location) for location in data)
+        recipe = replace(recipe, assets=recipe.assets.absolute(), model=_model(recipe.model, start))
         origin = start.identity if start else None
         purpose = {"recipe": asdict(recipe), "data": [part.identity for part in shards], "from": origin}
-        digest = hashlib.sha256(json.dumps(purpose, sort_keys=True).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps(purpose | {"recipe": stated(recipe)}, sort_keys=True).encode()).hexdigest()
         name = name or f"{recipe.name}-{digest[:8]}"
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise SpotError(f"run name {name!r}: use letters, digits, '.', '_' and '-'")
@@ -50,12 +53,25 @@ class Run:
         if not files.exists(run._file("run.json")):
             if start:
                 start.copy_to(run.start_model)
-            run.note(format_version=FORMAT_VERSION, digest=digest, **purpose)
+            labelled = {character for part in shards for character in part.census.characters} if start else set()
+            added = "".join(sorted(labelled - set(recipe.model.charset)))
+            run.note(format_version=FORMAT_VERSION, digest=digest, added_characters=added, **purpose)
         elif run.notes()["format_version"] > FORMAT_VERSION:
             raise SpotError(f"{run.folder}: a run from a later release; upgrade spotting")
         elif changed := _differences(run.notes(), json.loads(json.dumps(purpose))):
             raise SpotError(f"run {name} exists with another {', '.join(changed)}; choose another --name")
-        return run
+        # New characters go at the end, so the known ones keep their classes.
+        charset = recipe.model.charset + run.notes().get("added_characters", "")
+        return replace(run, recipe=replace(recipe, model=replace(recipe.model, charset=charset)))
+
+    def unlearnable(self) -> dict[str, int]:
+        """How many training labels are learned as places but not as text, by reason."""
+        model, counts = architecture(self.recipe.model), Counter[str]()
+        for shards in self.data:
+            for (length, aspect), count in shards.census.shapes.items():
+                if not 0 < length <= model.longest_text(aspect):
+                    counts["too long" if length else "empty"] += count
+        return dict(counts)
 
     def _check(self) -> None:
         architecture(self.recipe.model)
@@ -96,12 +112,29 @@ class Run:
     def is_finished(self) -> bool:
         return files.exists(files.join(self.model, CONFIG))
 
+    @property
+    def is_worse(self) -> bool:
+        """Whether a finished run's model scores less on validation than the one it started from."""
+        before, after = (
+            self.notes().get(name, {}).get("val/end_to_end_hmean", 0) for name in ("start_scores", "scores")
+        )
+        return bool(after < before)
+
     def notes(self) -> dict[str, Any]:
         return json.loads(files.read_bytes(self._file("run.json")))
 
     def note(self, **facts: Any) -> None:
         known = self.notes() if files.exists(self._file("run.json")) else {}
         files.write_bytes(self._file("run.json"), json.dumps(known | facts, indent=2).encode())
+
+
+def _model(wanted: ModelConfig, start: ModelFolder | None) -> ModelConfig:
+    """A run from a model has that model's config. No weight depends on how long a text may be, so that can grow."""
+    if start is None:
+        return wanted
+    if wanted.architecture == start.config.architecture != "mango-r50":
+        return replace(start.config, max_length=max(start.config.max_length, wanted.max_length))
+    return start.config
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:

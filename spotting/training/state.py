@@ -6,6 +6,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from spotting.errors import SpotError
 from spotting.models.network import Network, has_fast_bfloat16, placed
 from spotting.training.optimizer import make_optimizers
 from spotting.training.recipe import Recipe
@@ -18,9 +19,15 @@ class TrainingState:
         self.device = device
         self.is_mixed = recipe.precision == "bf16" or (recipe.precision == "auto" and has_fast_bfloat16(device))
         self.network = placed(network, device).train()
+        parts = dict(self.network.named_modules())
+        for name in recipe.frozen:
+            if name not in parts:
+                known = ", ".join(dict(self.network.named_children()))
+                raise SpotError(f"frozen: {recipe.model.architecture} has no part {name!r}; it has {known}")
+            parts[name].eval().requires_grad_(False)
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         dtype = torch.bfloat16 if self.is_mixed else torch.float32
-        self.optimizers = make_optimizers(self.network, recipe.weight_decay, dtype)
+        self.optimizers = make_optimizers(self.network, recipe, dtype)
         self.step, self.seconds = 0, 0.0
         self._ema = recipe.ema
         self._current, self._averaged = (

@@ -8,8 +8,11 @@ from PIL import Image
 
 from spotting import drawing
 from spotting.evaluation.metrics import Tally, tally
+from spotting.geometry import upright
 from spotting.models.config import ModelConfig
+from spotting.models.glass_r50 import GlassR50
 from spotting.models.network import Network
+from spotting.options import Options
 from spotting.results import Word
 from spotting.runtime.torch_engine import TorchEngine
 from spotting.scenes import Scene
@@ -37,7 +40,14 @@ def validate(network: Network, config: ModelConfig, rows: Iterable[Row]) -> Vali
     shown: list[tuple[np.ndarray, list[Word]]] = []
     for row in rows:
         scene = Scene.from_row(row)
-        words = spotter.read(scene.image).words
+        if config.is_one_string:
+            whole = upright((0, 0), scene.image.shape[1::-1])
+            scene.labels = [replace(label, polygon=whole) for label in scene.labels]
+        if config.true_boxes:
+            placed = [label.polygon for label in scene.labels if label.polygon is not None and not label.ignore]
+            words = GlassR50(config).predict(TorchEngine(network), scene.image, Options(), placed)
+        else:
+            words = spotter.read(scene.image).words
         for threshold in tallies:
             tallies[threshold] += tally(scene.labels, [word.to_row() for word in words if word.score >= threshold])
         if len(shown) < _PICTURES:
@@ -45,7 +55,7 @@ def validate(network: Network, config: ModelConfig, rows: Iterable[Row]) -> Vali
     if not shown:
         return None
     chosen = config.min_score
-    if tallies[chosen].truths >= _FEWEST_WORDS_TO_CHOOSE:
+    if tallies[chosen].truths >= _FEWEST_WORDS_TO_CHOOSE and not config.is_one_string:
         # The curve is flat and noisy at its top, so take the middle of the top.
         hmeans = np.array([counts.scores()["end_to_end"]["hmean"] for counts in tallies.values()])
         top = np.flatnonzero(hmeans >= hmeans.max() - 0.7)

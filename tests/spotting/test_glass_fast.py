@@ -11,10 +11,10 @@ from spotting import RotatedBox, outlines, resampling
 from spotting.geometry import rotation, transform, translation, wrap_angle
 from spotting.labels import Label
 from spotting.models import architecture, ctc, sampling
-from spotting.models.config import PRINTABLE_ASCII, ModelConfig
-from spotting.models.glass_fast import layout, targets
-from spotting.models.glass_fast.losses import sine_squared
-from spotting.models.glass_fast.outlining import find_outlines
+from spotting.models.config import ModelConfig
+from spotting.models.dense import layout, targets
+from spotting.models.dense.losses import sine_squared
+from spotting.models.dense.outlining import find_outlines
 from spotting.models.layers import InterleavedAttention
 from spotting.scenes import Scene
 
@@ -49,7 +49,7 @@ def test_fusion_follows_equations_1_to_3():
 def decoded_from_targets(polygon):
     """What the outline head makes of a detector that gives exactly its targets."""
     scene = Scene(np.zeros((256, 256, 3), np.uint8), [Label("word", polygon)])
-    batch = targets.targets([scene] * 80, PRINTABLE_ASCII, np.random.default_rng(0))
+    batch = targets.detection_targets([scene] * 80, np.random.default_rng(0))
     _, rows, columns = batch["anchors"].T
     cells = np.zeros((64, 64, layout.FIELDS), np.float32)
     cells[..., layout.CORE] = -9

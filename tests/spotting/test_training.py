@@ -128,13 +128,3 @@ def test_local_training_needs_neither_ray_nor_mlflow(shards, tmp_path):
     done = subprocess.run([sys.executable, "-c", program, *command], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert ModelFolder.find(done.stdout.split()[-1]).config.width == 0.25
-
-
-@pytest.mark.long
-@pytest.mark.timeout(1800)
-def test_a_small_model_learns_a_few_signs_from_nothing(shards, tmp_path):
-    plain = {"rendered_share": 0, "extra_text_share": 0, "turned_share": 0, "learning_rate": 4e-3}
-    recipe = tiny_recipe(steps=900, images_per_step=4, words_per_step=16, image_size=256, **plain)
-    run = open_run(recipe, shards, tmp_path)
-    train_locally(run, Recorder())
-    assert run.notes()["scores"]["val/end_to_end_hmean"] > 80

@@ -6,7 +6,12 @@ import numpy as np
 
 from spotting.models import Batch, Engine
 from spotting.models.config import ModelConfig
-from spotting.models.glass_fast import predict, targets
+from spotting.models.dense import looks
+from spotting.models.dense.targets import detection_targets
+from spotting.models.glass_fast.crops import CROP_WIDTH, STEP, spans_for
+from spotting.models.glass_fast.spelling import Speller
+from spotting.models.word_targets import word_targets, words_to_read
+from spotting.options import Options
 from spotting.results import Word
 from spotting.scenes import Scene
 
@@ -19,12 +24,16 @@ class GlassFast:
         self._config = config
 
     def targets(self, scenes: list[Scene], rng: np.random.Generator) -> Batch:
-        return targets.targets(scenes, self._config.charset, rng)
+        return detection_targets(scenes, rng) | word_targets(*words_to_read(scenes, rng, 48), self._config.charset)
 
     def network(self) -> "Network":
         from spotting.models.glass_fast.network import GlassFastNetwork
 
         return GlassFastNetwork(self._config)
 
-    def predict(self, engine: Engine, image: np.ndarray, min_score: float) -> list[Word]:
-        return predict.predict(engine, self._config, image, min_score)
+    def longest_text(self, aspect: float) -> int:
+        return int(spans_for(np.array(aspect))) * CROP_WIDTH // STEP
+
+    def predict(self, engine: Engine, image: np.ndarray, options: Options) -> list[Word]:
+        first = looks.first_look(engine, self._config, image, options)
+        return looks.read_looks(engine, image, *first, Speller(engine, self._config.charset, image, options).read)

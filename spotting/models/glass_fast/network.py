@@ -7,41 +7,13 @@ from torch import Tensor, nn
 
 from spotting.models import wear
 from spotting.models.config import ModelConfig
-from spotting.models.glass_fast import layout, losses
-from spotting.models.glass_fast.practice import choose_practice
-from spotting.models.layers import FeaturePyramid, InterleavedAttention, Residual, SequenceBlock, conv
+from spotting.models.dense import layout, losses
+from spotting.models.dense.detector import CONTEXT, Detector, detector_stage
+from spotting.models.glass_fast.crops import CONTEXT_HEIGHT, CROP_HEIGHT, CROP_WIDTH, STEP
+from spotting.models.glass_fast.practice import choose_practice, spelling_loss
+from spotting.models.layers import InterleavedAttention, SequenceBlock, word_convolutions
 from spotting.models.network import Network, Stage
 from spotting.models.sampling import straightened, to_device
-
-_CONTEXT = 32  # channels of the global features
-
-
-class Detector(nn.Module):
-    """Narrow, plain 3 x 3 convolutions: CPUs run them over twice as fast, for each multiply, as depthwise ones."""
-
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        stem, head = config.channels(48), config.channels(64)
-        widths = [config.channels(full) for full in (64, 96, 128, 128)]  # at strides 8, 16, 32 and 64
-        self.stem = conv(3, stem, stride=4, kernel=6)
-        self.levels = nn.ModuleList(
-            nn.Sequential(conv(inputs, outputs, 2), *(Residual(outputs) for _ in range(depth)))
-            for inputs, outputs, depth in zip([stem, *widths], widths, (1, 2, 2, 2), strict=False)
-        )
-        self.pyramid = FeaturePyramid(widths, head)
-        self.fields_output = nn.Conv2d(head, 4 * layout.FIELDS, 1)
-        self.context = nn.Conv2d(head, _CONTEXT, 1)
-        assert self.fields_output.bias is not None
-        nn.init.normal_(self.fields_output.weight, std=0.01)
-        nn.init.constant_(self.fields_output.bias[layout.CORE :: layout.FIELDS], -3.0)
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Images (B, H, W, 3), 0 to 255, to fields (B, 2 * 2 * FIELDS, H/8, W/8) and context (B, 32, H/8, W/8)."""
-        features, maps = self.stem(images.permute(0, 3, 1, 2).float() - 128), []
-        for level in self.levels:
-            maps.append(features := level(features))
-        merged = self.pyramid(maps)
-        return self.fields_output(merged), self.context(merged)
 
 
 class Reader(nn.Module):
@@ -49,19 +21,12 @@ class Reader(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        first, second, third, fused, sequence = (config.channels(full) for full in (32, 64, 128, 160, 256))
-        self.local = nn.Sequential(
-            conv(3, first, 2, kernel=4),
-            conv(first, second),
-            conv(second, third, 2),
-            Residual(third),
-            conv(third, fused, (2, 1)),
-            Residual(fused),
-        )
-        self.widen = nn.Conv2d(_CONTEXT, fused, 1)
+        fused, sequence = config.channels(160), config.channels(256)
+        self.local = word_convolutions(config)
+        self.widen = nn.Conv2d(CONTEXT, fused, 1)
         self.fusion = InterleavedAttention(fused)
         self.collapse = nn.Sequential(
-            nn.Conv2d(2 * fused, sequence, (layout.CONTEXT_HEIGHT, 1), bias=False), nn.BatchNorm2d(sequence)
+            nn.Conv2d(2 * fused, sequence, (CONTEXT_HEIGHT, 1), bias=False), nn.BatchNorm2d(sequence)
         )
         # Order comes from convolutions, not a table of positions, so that crops may be of any width.
         self.order = nn.Conv2d(sequence, sequence, (1, 9), padding=(0, 4), groups=sequence)
@@ -95,25 +60,25 @@ class GlassFastNetwork(Network):
         fields, context = (part.permute(0, 2, 3, 1) for part in maps)
         practice = choose_practice(batch, words, rng)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-            crops = straightened(images, practice.owners, practice.regions, layout.CROP_HEIGHT, practice.width)
+            crops = straightened(images, practice.owners, practice.regions, CROP_HEIGHT, practice.width)
             crops = wear.worn(crops, rng).contiguous(memory_format=torch.channels_last)
-        regions, steps = practice.regions / layout.STRIDE, practice.width // layout.STEP
-        context = straightened(context, practice.owners, regions, layout.CONTEXT_HEIGHT, steps)
+        regions, steps = practice.regions / layout.STRIDE, practice.width // STEP
+        context = straightened(context, practice.owners, regions, CONTEXT_HEIGHT, steps)
         # The context has not been worn, so the reader must not come to lean on it.
         context = context * to_device(rng.random((len(crops), 1, 1, 1)) > 0.3, context)
         classes, upside_down = self.reader.logits(crops, context)
         turned, has_text = (to_device(flags, crops).float() for flags in (practice.turned, practice.lengths > 0))
         return {
             **losses.detection(fields, batch),
-            "text": losses.spelling(classes, practice),
+            "text": spelling_loss(classes, practice),
             "upside_down": 0.5 * F.binary_cross_entropy_with_logits(upside_down.float(), turned, has_text),
         }
 
     def stages(self) -> dict[str, Stage]:
-        crops = torch.zeros(3, layout.CROP_HEIGHT, layout.CROP_WIDTH, 3, dtype=torch.uint8)
-        context = torch.zeros(3, layout.CONTEXT_HEIGHT, layout.CROP_WIDTH // layout.STEP, _CONTEXT)
+        crops = torch.zeros(3, CROP_HEIGHT, CROP_WIDTH, 3, dtype=torch.uint8)
+        context = torch.zeros(3, CONTEXT_HEIGHT, CROP_WIDTH // STEP, CONTEXT)
         return {
             # In 8 bits the detector moves boxes enough to change over 2% of the words.
-            "detector": Stage((torch.zeros(1, 256, 384, 3, dtype=torch.uint8),), ((1, 2),)),
+            "detector": detector_stage(),
             "reader": Stage((crops, context), ((0, 2), (0, 2)), eight_bit=True),
         }

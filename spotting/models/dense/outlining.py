@@ -8,13 +8,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from spotting.models.glass_fast import layout
-from spotting.models.glass_fast.layout import CELL
-from spotting.outlines import RIBS
+from spotting.models.dense import layout
+from spotting.models.dense.layout import CELL
+from spotting.outlines import RIBS, to_polygons
+from spotting.results import Word
 
 _CORE_LOGIT = -0.5
 _LEAST_PEAK = 0.7
 _LEAST_BOW = 0.12  # in word heights; a word that bends less is straight
+_DETECTOR_SAY = 0.3  # the power of the detector's score in a word's score
 _POWERS = np.arange(4)
 _STIFFNESS = np.diag([1e-6, 1e-4, 2e-3, 2e-2])
 
@@ -28,6 +30,16 @@ class Found:
 
     def __getitem__(self, chosen: np.ndarray) -> "Found":
         return Found(self.outlines[chosen], self.curved[chosen], self.scores[chosen], self.certainty[chosen])
+
+    def words(self, regions: np.ndarray, texts: list[str], sureness: np.ndarray) -> list[Word]:
+        """`regions` are these outlines in the image, and `sureness` is the recogniser's."""
+        scores, corners = sureness * self.scores**_DETECTOR_SAY, [0, RIBS - 1, RIBS, -1]
+        return [
+            Word.at(text.strip(), score, polygon if curved else polygon[corners])
+            for text, score, polygon, curved in zip(
+                texts, scores.tolist(), to_polygons(regions), self.curved, strict=True
+            )
+        ]
 
 
 class _Cores:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from spotting.models.glass_fast import layout
-from spotting.models.glass_fast.layout import CELL
+from spotting.models.dense import layout
+from spotting.models.dense.layout import CELL
+from spotting.packing import packed
 from spotting.resampling import resized
 
 SMALL = 24.0  # word height in the searched image, in pixels
@@ -56,7 +57,7 @@ def close_ups(image: np.ndarray, fields: np.ndarray, scale: np.ndarray) -> Close
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(around)
     corners, extents = boxes[1:, :2], boxes[1:, 2:4]
     sizes = (extents * CELL * ZOOM).astype(int)
-    places, (width, height) = _packed(sizes)
+    places, (width, height) = packed(sizes)
     if width * height > max(_MAX_SHARE * hints.size * CELL**2, 384**2):
         return None
     limit = np.array(image.shape[1::-1])
@@ -69,21 +70,3 @@ def close_ups(image: np.ndarray, fields: np.ndarray, scale: np.ndarray) -> Close
         picture[y : y + h, x : x + w] = resized(image[top:bottom, left:right], w, h)
     tiles = np.stack([places, places + sizes], 1)
     return CloseUps(picture, np.stack([starts, ends], 1), tiles, labels * near - 1, CELL / scale)
-
-
-def _packed(sizes: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
-    """Shelf packing, tallest first: each tile's top-left, and the size of the whole."""
-    width = -(-max(int(sizes[:, 0].max()), int(math.sqrt(sizes.prod(1).sum()))) // 128) * 128
-    places = np.zeros_like(sizes)
-    shelves: list[list[int]] = []  # the next free x, and y
-    height = 0
-    for index in np.argsort(-sizes[:, 1], kind="stable"):
-        w, h = sizes[index].tolist()
-        shelf = next((shelf for shelf in shelves if shelf[0] + w <= width), None)
-        if shelf is None:
-            shelves.append(shelf := [0, height])
-            height += h
-        places[index] = shelf
-        shelf[0] += w
-    # The engine prepares kernels for each new shape, so shapes are kept few.
-    return places, (width, -(-height // 64) * 64)

@@ -1,13 +1,9 @@
 """Weighted losses. None of them waits for the device."""
 
-import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from spotting.models.glass_fast import layout
-from spotting.models.glass_fast.practice import Practice
-from spotting.models.sampling import to_device
+from spotting.models.dense import layout
 
 
 def sine_squared(predicted_axis: Tensor, true_axis: Tensor) -> Tensor:
@@ -40,20 +36,3 @@ def detection(fields: Tensor, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         "angle": 6 * sine_squared(predicted[:, layout.AXIS], true[:, layout.AXIS]).sum() / count,
         "direction": 0.4 * F.softplus(-agreement).sum() / count,
     }
-
-
-def spelling(logits: Tensor, practice: Practice) -> Tensor:
-    """CTC over `logits` (N, steps, classes). A text too long for its crop adds nothing."""
-    count, steps, _ = logits.shape
-    lengths = np.minimum(practice.lengths, steps).astype(np.int64)
-    each = F.ctc_loss(
-        logits.float().log_softmax(2).transpose(0, 1),
-        to_device(practice.classes[:, :steps].astype(np.int64), logits),
-        torch.full((count,), steps),
-        torch.from_numpy(lengths),
-        reduction="none",
-        zero_infinity=True,
-    )
-    # Between a word's loss and a letter's: neither long words nor single letters dominate.
-    weights = (~practice.turned & (practice.lengths <= steps)) / np.sqrt(np.maximum(lengths, 2))
-    return (each * to_device(weights.astype(np.float32), logits)).mean()

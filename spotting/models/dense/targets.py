@@ -4,51 +4,37 @@ import cv2
 import numpy as np
 
 from spotting import outlines
-from spotting.models import Batch, ctc
-from spotting.models.glass_fast import layout
-from spotting.models.glass_fast.layout import CELL
+from spotting.models import Batch
+from spotting.models.dense import layout
+from spotting.models.dense.layout import CELL
+from spotting.models.word_targets import owners_of
 from spotting.scenes import Scene
 
 _ANCHORS = 16  # cells of each word whose boxes are trained, so that small words count as much as large ones
-_MOST_TO_READ = 48  # from one scene in one batch, so that a page in one font does not fill it
 _SHRINK, _THINNEST_CORE = 0.3, 4.0
 _SUBPIXEL_BITS = 3
 
 
-def targets(scenes: list[Scene], charset: str, rng: np.random.Generator) -> Batch:
+def detection_targets(scenes: list[Scene], rng: np.random.Generator) -> Batch:
     """For B scenes of one size, with h x w cells:
 
     core, weight     (B, h, w): how much of each cell is core, of 255, and how much it counts, of 100
     anchors, boxes   (P, 3) scene, row and column of some core cells, and their fields (P, FIELDS)
-    words.*          outlines, owners, classes and lengths of what to read; a place without text has length 0
     """
-    size = scenes[0].image.shape[1::-1]
-    maps, found, to_read, texts = [], [], [], []
+    size, maps, found = scenes[0].image.shape[1::-1], [], []
     for scene in scenes:
-        regions, ignored = scene.outlines(), np.array([label.ignore for label in scene.labels], bool)
+        regions, ignored = scene.outlines(), scene.ignored()
         maps.append(_maps(regions[~ignored], regions[ignored], size))
         found.append(regions[~ignored])
-        legible = rng.permutation(np.flatnonzero(~ignored & scene.whole_words()))[:_MOST_TO_READ]
-        blanks = _blank_places(regions, size, rng)
-        to_read.append(np.concatenate([regions[legible], blanks]))
-        texts += [scene.labels[index].text for index in legible] + [""] * len(blanks)
-    anchors, boxes = _anchors(np.concatenate(found), _owners(found), size, rng)
-    classes, lengths = ctc.encode(texts, charset)
-    known = lengths >= 0
-    return {
-        "core": np.stack([core for core, _ in maps]),
-        "weight": np.stack([weight for _, weight in maps]),
-        "anchors": anchors,
-        "boxes": boxes,
-        "words.outlines": np.concatenate(to_read)[known],
-        "words.owners": _owners(to_read)[known],
-        "words.classes": classes[known],
-        "words.lengths": lengths[known],
-    }
+    anchors, boxes = _anchors(np.concatenate(found), owners_of(found), size, rng)
+    core, weight = map(np.stack, zip(*maps, strict=True))
+    return {"core": core, "weight": weight, "anchors": anchors, "boxes": boxes}
 
 
-def _owners(groups: list[np.ndarray]) -> np.ndarray:
-    return np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+def cores(regions: np.ndarray) -> np.ndarray:
+    """The outlines shrunk to their centre-line regions."""
+    ends, sides = _core_margins(regions)
+    return outlines.grown(regions, -np.stack([ends, ends, sides, sides], 1))
 
 
 def _core_margins(regions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,10 +53,9 @@ def _fill(canvas: np.ndarray, regions: np.ndarray, values: np.ndarray | int, sca
 
 def _maps(words: np.ndarray, ignored: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     cells = (size[0] // CELL, size[1] // CELL)
-    ends, sides = _core_margins(words)
-    cores = np.zeros(size[::-1], np.uint8)
-    _fill(cores, outlines.grown(words, -np.stack([ends, ends, sides, sides], 1)), 255, 1)
-    core = cv2.resize(cores, cells, interpolation=cv2.INTER_AREA)
+    filled = np.zeros(size[::-1], np.uint8)
+    _fill(filled, cores(words), 255, 1)
+    core = cv2.resize(filled, cells, interpolation=cv2.INTER_AREA)
     weight = np.full_like(core, 100)
     _fill(weight, ignored, 0, 1 / CELL)
     # A large word has many cells, and would otherwise drown the small ones. The gaps between words count too.
@@ -113,11 +98,3 @@ def _anchors(
     inside = ((cells >= 0) & (cells < np.array(size) // CELL)).all(-1) & (height > 2)
     anchors = np.stack([np.broadcast_to(owners[:, None], u.shape), cells[..., 1], cells[..., 0]], -1)
     return anchors[inside].astype(np.int64), boxes[inside]
-
-
-def _blank_places(words: np.ndarray, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Up to one word-shaped place that touches no word. The reader learns to read nothing there."""
-    extent = np.exp(rng.uniform(2.5, 4.2)) * np.array([rng.uniform(0.8, 5), 1])
-    low = rng.random((8 * (rng.random() < 0.6 or not len(words)), 1, 2)) * np.maximum(np.array(size) - extent, 0)
-    apart = ((low > words.max((1, 2))) | (low + extent < words.min((1, 2)))).any(2).all(1)
-    return outlines.from_polygons(list(low[apart][:1] + extent * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])))

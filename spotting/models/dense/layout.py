@@ -1,4 +1,4 @@
-"""The shapes that the detector, the reader, their targets and their decoding agree on.
+"""The shapes that the detector, its targets and its decoding agree on.
 
 The detector works at stride 8 and describes 2 x 2 cells of 4 pixels at each position. A cell in a word's core, the
 middle of its strip, describes the rotated box that fits the word there. But for DIRECTION, every field is the same
@@ -6,8 +6,6 @@ when the word is read upside down, so a wrong guess at the direction never spoil
 """
 
 import numpy as np
-
-from spotting import outlines
 
 STRIDE, CELL = 8, 4
 SIZE_MULTIPLE = 16
@@ -22,17 +20,6 @@ DIRECTION = slice(8, 10)  # its dot product with a direction is the logit that t
 FIELDS = 10
 
 BASE_HEIGHT, MAX_REACH = 24.0, 2.0
-
-CROP_HEIGHT, CROP_WIDTH = 32, 128
-CONTEXT_HEIGHT, STEP = 4, 4  # the reader's feature rows, and crop pixels to each of its steps
-CROP_MARGINS = np.array([0.15, 0.15, 0.06, 0.06])
-MAX_ASPECT, MAX_SPANS = 7.0, 16
-
-
-def spans(regions: np.ndarray) -> np.ndarray:
-    """(N,): how many CROP_WIDTHs each word needs."""
-    lengths, heights = outlines.sizes(regions)
-    return np.clip(np.ceil(lengths / heights / MAX_ASPECT), 1, MAX_SPANS).astype(np.int64)
 
 
 def field_map(fields: np.ndarray, field: int) -> np.ndarray:

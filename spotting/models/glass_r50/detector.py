@@ -1,0 +1,140 @@
+"""Rotated Mask R-CNN: the proposal network, the box head and the mask head. Each handles one image at a time."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from spotting.models.config import ModelConfig
+from spotting.models.glass_r50 import rotated
+from spotting.models.sampling import to_device
+
+MASK = 28
+_SHAPES = list(product((0.2, 0.5, 1.0), (-90.0, -45.0, 0.0, 45.0)))  # height / width, and angle
+_PER_LEVEL = 1000  # proposals, before NMS
+_BOX_SCALES = (10.0, 10.0, 5.0, 5.0, 1.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Truth:
+    """One image's words (N, 5), and where its ignored text lies, (H/4, W/4)."""
+
+    boxes: Tensor
+    ignored: Tensor
+
+    def ignores(self, boxes: Tensor) -> Tensor:
+        x, y = (boxes[:, :2] / 4).long().unbind(1)
+        return self.ignored[y.clamp(0, len(self.ignored) - 1), x.clamp(0, self.ignored.shape[1] - 1)]
+
+
+def box_loss(predicted: Tensor, true: Tensor, angle_loss: str, angle_weight: float, beta: float) -> Tensor:
+    """Equation 4, summed over deltas (N, 5)."""
+    turn = predicted[:, 4] - true[:, 4]
+    angle = turn.sin().square() if angle_loss == "sine-squared" else turn.abs()
+    return F.smooth_l1_loss(predicted[:, :4], true[:, :4], reduction="sum", beta=beta) + angle_weight * angle.sum()
+
+
+def _sampled(positive: Tensor, negative: Tensor, count: int, share: float, rng: np.random.Generator) -> list[Tensor]:
+    """Up to `count` indices: the positives, `share` of them at most, and the negatives."""
+    chosen = []
+    for flags, most in ((positive, int(count * share)), (negative, count)):
+        [indices] = flags.nonzero().T
+        size = min(len(indices), most - sum(map(len, chosen)))
+        chosen.append(indices[to_device(rng.choice(len(indices), size, replace=False), indices)])
+    return chosen
+
+
+def anchors(level: int, height: int, width: int, device: torch.device) -> Tensor:
+    """(height * width * 12, 5) for a level of P2 to P6."""
+    stride = 4 << level
+    shapes = [(0, 0, 4 * stride / ratio**0.5, 4 * stride * ratio**0.5, angle) for ratio, angle in _SHAPES]
+    centres = torch.cartesian_prod(torch.arange(height, device=device), torch.arange(width, device=device)).flip(1)
+    return (F.pad((centres + 0.5) * stride, (0, 3))[:, None] + torch.tensor(shapes, device=device)).flatten(0, 1)
+
+
+class Proposer(nn.Module):
+    def __init__(self, config: ModelConfig, channels: int) -> None:
+        super().__init__()
+        self._angle_loss = config.angle_loss
+        self.hidden = nn.Conv2d(channels, channels, 3, padding=1)
+        self.anchor_output = nn.Conv2d(channels, len(_SHAPES) * 6, 1)
+        nn.init.normal_(self.anchor_output.weight, std=0.01)
+
+    def forward(self, levels: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """For each level: its anchors (A, 5), and each image's logit and deltas for them, (B, A, 6)."""
+        outputs = [self.anchor_output(F.relu(self.hidden(level))).permute(0, 2, 3, 1) for level in levels]
+        places = [anchors(level, *output.shape[1:3], output.device) for level, output in enumerate(outputs)]
+        return places, [output.reshape(len(output), -1, 6).float() for output in outputs]
+
+    @staticmethod
+    @torch.no_grad()
+    def proposals(places: list[Tensor], outputs: list[Tensor], most: int) -> Tensor:
+        found = []
+        for own, output in zip(places, outputs, strict=True):
+            logits, best = output[:, 0].topk(min(len(own), _PER_LEVEL, 2 * most))
+            boxes = rotated.decoded(own[best], output[best, 1:]).nan_to_num(1, 1, 1)
+            found.append(torch.cat([boxes, logits[:, None]], 1)[rotated.nms(boxes, logits, 0.7)])
+        scored = torch.cat(found)
+        return scored[scored[:, 5].topk(min(len(scored), most)).indices, :5]
+
+    def losses(self, places: Tensor, output: Tensor, truth: Truth, rng: np.random.Generator) -> dict[str, Tensor]:
+        best, matches, is_nearest = rotated.best_matches(places, truth.boxes)
+        is_word = (best >= 0.7) | is_nearest
+        words, others = _sampled(is_word, (best < 0.3) & ~is_word & ~truth.ignores(places), 64, 0.5, rng)
+        chosen, deltas = torch.cat([words, others]), rotated.encoded(places[words], truth.boxes[matches[words]])
+        found = F.binary_cross_entropy_with_logits(output[chosen, 0], is_word[chosen].float(), reduction="sum")
+        return {"anchor": found / 64, "anchor_box": box_loss(output[words, 1:], deltas, self._angle_loss, 2, 0.11) / 64}
+
+
+class BoxHead(nn.Module):
+    """Scores and refines proposals, and says whether the refined box is upside down, which sin^2 cannot."""
+
+    def __init__(self, config: ModelConfig, channels: int) -> None:
+        super().__init__()
+        self._angle_loss, hidden = config.angle_loss, config.channels(2048)
+        self.hidden = nn.Sequential(nn.Linear(channels * 49, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU())
+        self.box_output = nn.Linear(hidden, 7)
+        nn.init.normal_(self.box_output.weight, std=0.001)
+
+    def forward(self, levels: list[Tensor], proposals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits of being a word (N,), scaled deltas (N, 5), and logits of being upside down (N,)."""
+        output = self.box_output(self.hidden(rotated.pyramid_align(levels, proposals, 7).flatten(1))).float()
+        return output[:, 0], output[:, 1:6], output[:, 6]
+
+    def detect(self, levels: list[Tensor], proposals: Tensor, least_score: float) -> tuple[Tensor, Tensor]:
+        """Boxes that point along the reading direction, and their scores."""
+        logits, deltas, upside_down = self(levels, proposals)
+        boxes = rotated.flipped(rotated.decoded(proposals, deltas / deltas.new_tensor(_BOX_SCALES)), upside_down > 0)
+        boxes, scores = (part[logits.sigmoid() > least_score] for part in (boxes, logits.sigmoid()))
+        kept = rotated.nms(boxes, scores, 0.35)
+        return boxes[kept], scores[kept]
+
+    def losses(
+        self, levels: list[Tensor], proposals: Tensor, truth: Truth, count: int, rng: np.random.Generator
+    ) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """Also gives the proposals that fit a word closely, turned to read its way, and those words."""
+        proposals = torch.cat([proposals, truth.boxes])
+        best, matches, _ = rotated.best_matches(proposals, truth.boxes)
+        words, others = _sampled(best >= 0.5, (best < 0.5) & ~truth.ignores(proposals), count, 0.25, rng)
+        chosen, true = torch.cat([words, others]), rotated.encoded(proposals[words], truth.boxes[matches[words]])
+        logits, deltas, upside_down = self(levels, proposals[chosen])
+        deltas, upside_down, samples = deltas[: len(words)], upside_down[: len(words)], max(len(chosen), 1)
+        is_flipped = (true[:, 4] - deltas[:, 4].detach()).cos() < 0
+        direction = F.binary_cross_entropy_with_logits(upside_down, is_flipped.float(), reduction="sum")
+        losses = {
+            "word": F.binary_cross_entropy_with_logits(logits, (best[chosen] >= 0.5).float(), reduction="sum")
+            / samples,
+            "box": box_loss(deltas, true * true.new_tensor(_BOX_SCALES), self._angle_loss, 10, 1) / samples,
+            "direction": 0.3 * direction / max(len(words), 1),
+        }
+        is_close = (best[words] >= 0.7) & (true[:, 4].sin().abs() < 0.5)
+        return losses, rotated.flipped(proposals[words], true[:, 4].cos() < 0)[is_close], matches[words][is_close]
+
+
+def mask_head(channels: int) -> nn.Sequential:
+    """(N, C, 14, 14) to logits (N, 1, 28, 28)."""
+    layers = [layer for _ in range(4) for layer in (nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU())]
+    return nn.Sequential(*layers, nn.ConvTranspose2d(channels, channels, 2, 2), nn.ReLU(), nn.Conv2d(channels, 1, 1))

@@ -1,0 +1,93 @@
+"""MANGO with S = 1: one string from a whole image, with no centre lines.
+
+The one cell's instance attention runs on a small copy of the image. Fine features cost ten times as much for each
+pixel, so they are computed only where it attends, in a window of fixed size.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from spotting import outlines
+from spotting.geometry import upright
+from spotting.labels import Label
+from spotting.models import Batch, Engine, ctc
+from spotting.models.config import ModelConfig
+from spotting.models.dense.layout import CELL, SIZE_MULTIPLE
+from spotting.models.mango.windows import Windows, stride_of
+from spotting.models.word_targets import word_targets
+from spotting.options import Options
+from spotting.resampling import resized, straightened
+from spotting.results import Attention, Word
+from spotting.scenes import Scene
+
+if TYPE_CHECKING:
+    from spotting.models.network import Network
+
+COARSE = 256  # the longer side of the small copy
+WINDOW, _STRING = np.array([144, 56]), np.array([108, 46])  # the window, and what of it the string may fill
+STRIDE = stride_of("mango-plate")
+
+
+class MangoPlate:
+    def __init__(self, config: ModelConfig) -> None:
+        self._config = config
+
+    def targets(self, scenes: list[Scene], rng: np.random.Generator) -> Batch:
+        """`words.*` has the scenes that hold one string or none. `coarse` has the small copies of all."""
+        usable = [index for index, scene in enumerate(scenes) if len(scene.labels) < 2 and not scene.ignored().any()]
+        labels = [next(iter(scenes[index].labels), Label("", None)) for index in usable]
+        words = word_targets(labels, np.array(usable, np.int64), self._config.charset, self._config.max_length)
+        return words | {"coarse": np.stack([resized(scene.image, COARSE, COARSE) for scene in scenes])}
+
+    def network(self) -> "Network":
+        from spotting.models.mango.plate_network import PlateNetwork
+
+        return PlateNetwork(self._config)
+
+    def longest_text(self, aspect: float) -> int:
+        return self._config.max_length
+
+    def predict(self, engine: Engine, image: np.ndarray, options: Options) -> list[Word]:
+        size = np.array(image.shape[1::-1])
+        small = np.maximum(size * (options.size or COARSE) // size.max(), 1)
+        right, bottom = (-small % SIZE_MULTIPLE).tolist()
+        coarse = cv2.copyMakeBorder(resized(image, *small.tolist()), 0, bottom, 0, right, cv2.BORDER_CONSTANT)
+        boxes = attended_box(engine.run("locator", coarse[None])[0][0])[None] * size / small
+        corners, regions = windows_on(boxes)
+        pictures = straightened(image, outlines.from_polygons(list(corners)), *WINDOW[::-1].tolist())
+        features = engine.run("glyphs", pictures)[0]
+        windows = Windows.around(regions, STRIDE, WINDOW // STRIDE)
+        flat, columns = features.reshape(-1, features.shape[3]), features.shape[2]
+        cells = flat[windows.places_of(WINDOW[None, None] / 2, columns)]
+        probabilities, masks = engine.run("reader", flat[windows.places(columns)], windows.planes(regions), cells)
+        [text], [score] = ctc.until_end(
+            options.restricted(probabilities[0], self._config.charset), self._config.charset
+        )
+        width, height = windows.sizes[0]
+        attended = upright(windows.starts[0], windows.starts[0] + windows.sizes[0]) * STRIDE
+        attended = corners[0, 0] + attended * (corners[0, 2] - corners[0, 0]) / WINDOW
+        word = Word.at(text, float(score), upright((0, 0), size))
+        word = replace(word, attention=Attention(masks[0, : len(text), :height, :width].copy(), attended))
+        return [word] if text and options.keeps(word) else []
+
+
+def attended_box(logits: np.ndarray) -> np.ndarray:
+    """(2, 2): the centre and size, in pixels, of the attention around the peak of `logits` (h, w)."""
+    peak = np.unravel_index(logits.argmax(), logits.shape)
+    chances = 1 / (1 + np.exp(-logits.astype(np.float64).clip(-30, 30)))
+    labels = cv2.connectedComponents((chances >= 0.25 * chances[peak]).view(np.uint8))[1]
+    rows, columns = np.nonzero(labels == labels[peak])
+    points, weights = np.stack([columns, rows], 1) + 0.5, chances[rows, columns]
+    centre = np.average(points, 0, weights)
+    return np.stack([centre, np.sqrt(12 * np.average((points - centre) ** 2, 0, weights) + 1)]) * CELL
+
+
+def windows_on(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For `boxes` (N, 2, 2): each window's corners (N, 4, 2), and the box as an outline within its window."""
+    centres, sizes = boxes[:, 0], np.maximum(boxes[:, 1], 1)
+    zoom = (_STRING / sizes).min(1, keepdims=True)
+    within = upright((WINDOW - sizes * zoom) / 2, (WINDOW + sizes * zoom) / 2)
+    return upright(centres - WINDOW / zoom / 2, centres + WINDOW / zoom / 2), outlines.from_polygons(list(within))

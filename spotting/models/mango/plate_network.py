@@ -1,0 +1,103 @@
+"""mango-plate's network. Strings with positions guide its attention; the others teach it by their text alone."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from spotting import outlines
+from spotting.geometry import upright
+from spotting.models import wear
+from spotting.models.config import ModelConfig
+from spotting.models.dense import layout
+from spotting.models.dense.detector import CONTEXT, Detector, detector_stage
+from spotting.models.mango import plate
+from spotting.models.mango.glyphs import Glyphs
+from spotting.models.mango.heads import Reader, instance_logits
+from spotting.models.mango.losses import Lesson, dice, mean_losses, reading_losses, words_of
+from spotting.models.mango.network import reader_stage
+from spotting.models.network import Network, Stage
+from spotting.models.sampling import straightened, to_device
+from spotting.resampling import coverage
+
+_CHANCE_LOSS = 1.8  # for each character: a text loss above this says that the window missed the string
+
+
+class Locator(nn.Module):
+    """Equation 1 with S = 1. There is a kernel for each of the 2 x 2 cells at a position."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.backbone = Detector(config)
+        channels = 4 * layout.FIELDS + CONTEXT
+        self.kernel_output = nn.Linear(channels, 4 * channels)
+        with torch.no_grad():
+            # Attention starts on whatever the backbone takes for text.
+            self.kernel_output.weight *= 0.01
+            self.kernel_output.bias.zero_().view(4, -1)[range(4), layout.CORE + layout.FIELDS * torch.arange(4)] = 0.5
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        """Images (B, H, W, 3) to logits (B, H/4, W/4)."""
+        features = torch.cat(self.backbone(images), 1).permute(0, 2, 3, 1)
+        kernels = self.kernel_output(features.mean((1, 2))).unflatten(1, (4, -1))
+        return (F.pixel_shuffle(instance_logits(kernels, features), 2)[:, 0],)
+
+
+class PlateNetwork(Network):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.locator, self.glyphs = Locator(config), Glyphs(config)
+        self.reader = Reader(config, self.glyphs.channels)
+
+    def forward(self, batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        images, shrink = batch["images"], plate.COARSE / batch["images"].shape[1]
+        owners, truths, classes, lengths, chars = words_of(batch, "owners", "outlines", "classes", "lengths", "chars")
+        coarse = wear.recoloured(batch["coarse"].permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1)
+        logits = self.locator(coarse)[0].float()[to_device(owners, images)]
+        is_placed = ~np.isnan(truths[:, 0, 0, 0])
+        attended = np.array([plate.attended_box(one) for one in logits.detach().cpu().numpy()]) / shrink
+        low, high = truths.min((1, 2)), truths.max((1, 2))
+        boxes = np.where(is_placed[:, None, None], np.stack([(low + high) / 2, high - low], 1), attended)
+        boxes[:, 0] += boxes[:, 1] * rng.normal(0, (0.025, 0.06), (len(boxes), 2))
+        boxes[:, 1] *= np.exp(rng.normal(0.02, 0.07, (len(boxes), 2)))
+        corners, guesses = plate.windows_on(boxes)
+        with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+            pictures = straightened(images, owners, outlines.from_polygons(list(corners)), *plate.WINDOW[::-1].tolist())
+            pictures = wear.worn(pictures, rng).contiguous(memory_format=torch.channels_last)
+        origin, zoom = corners[:, None, None, 0], (plate.WINDOW / (corners[:, 2] - corners[:, 0]))[:, None, None]
+        cells = np.tile(plate.WINDOW / 2, (len(owners), 1, 1))
+        placed = (truths - origin) * zoom
+        lesson = Lesson(np.arange(len(owners)), placed, guesses, cells, classes, lengths, (chars - origin) * zoom)
+        each = reading_losses(self.reader, self.glyphs.maps(pictures), plate.STRIDE, lesson)
+
+        seen = upright(attended[:, 0] - attended[:, 1], attended[:, 0] + attended[:, 1])
+        masks = [outlines.to_polygons(truths)[row] if is_placed[row] else seen[row] for row in range(len(owners))]
+        marked = to_device(
+            np.stack([coverage(mask * shrink / layout.CELL, *logits.shape[1:]) for mask in masks]), images
+        )
+        guided = dice(logits.sigmoid(), marked) + 20 * F.binary_cross_entropy_with_logits(
+            logits, marked, reduction="none"
+        ).mean((1, 2))
+        evidence = _CHANCE_LOSS * to_device(lengths, images) - each["text"].detach()
+        each["place"] = torch.where(to_device(is_placed, images), guided, unguided(logits, marked, evidence))
+        each["place"] = each["place"] * to_device(lengths > 0, images)
+        return mean_losses(each, lengths)
+
+    def stages(self) -> dict[str, Stage]:
+        glyphs = self.glyphs.stage()
+        return {"locator": detector_stage(), "glyphs": glyphs, "reader": reader_stage(self.glyphs.channels)}
+
+    def adoptable(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {
+            name.replace("detector.", "locator.backbone.", 1): part for name, part in Glyphs.renamed(weights).items()
+        }
+
+
+def unguided(logits: Tensor, seen: Tensor, evidence: Tensor) -> Tensor:
+    """Moves attention to the place that was `seen` where the text was read there better than by chance, else away.
+
+    It is the text's negative log likelihood if the string lies where attention says; `evidence` is a log ratio.
+    """
+    here, elsewhere = ((logits - 1e4 * (1 - part)).logsumexp((1, 2)) for part in (seen.round(), 1 - seen.round()))
+    either = torch.logaddexp(here + evidence.clamp(max=0), elsewhere - evidence.clamp(min=0))
+    return 0.3 * (logits.logsumexp((1, 2)) - either)

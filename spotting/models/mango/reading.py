@@ -1,0 +1,117 @@
+"""From an image to words: centre lines give the instances, and their occupied cells vote on the text."""
+
+from dataclasses import replace
+from functools import partial
+
+import cv2
+import numpy as np
+
+from spotting import outlines
+from spotting.geometry import transform, upright
+from spotting.models import Engine
+from spotting.models.config import ModelConfig
+from spotting.models.dense import looks
+from spotting.models.dense.outlining import Found
+from spotting.models.dense.targets import cores
+from spotting.models.mango import grid
+from spotting.models.mango.windows import Windows, stride_of
+from spotting.options import Options
+from spotting.packing import packed
+from spotting.resampling import turned
+from spotting.results import Attention, Word
+
+VOTES = 3  # cells of each word
+_POSITIONS = 4096  # of windows, in one call of the reader
+_LEVEL = 25  # degrees within which text counts as level
+_HALO = np.array([16, 16])  # pixels around a window that its features mostly come from
+_BLOCK = 8
+
+
+def predict(engine: Engine, config: ModelConfig, image: np.ndarray, options: Options) -> list[Word]:
+    """Attention is learned on text that is near level, so an image whose text is not is also read turned."""
+    read = partial(read_look, engine, config, options)
+    first, fields = looks.first_look(engine, config, image, options)
+    angle = _stray_angle(first.found)
+    words = looks.read_looks(engine, image, first, fields, read)
+    # Turning a long strip by other than quarters would need a vast canvas.
+    if angle is None or (angle % 90 and max(image.shape[:2]) > 4 * min(image.shape[:2])):
+        return words
+    level, matrix = turned(image, -angle)
+    scale = max(first.picture.shape[:2]) / max(image.shape[:2])
+    again = looks.read_looks(engine, level, *looks.look_at(engine, level, scale), read)
+    return looks.merged([words, [_mapped(word, np.linalg.inv(matrix)) for word in again]])
+
+
+def _stray_angle(found: Found) -> float | None:
+    """The direction of the text that is not level, where that is over a quarter of the text."""
+    chords = (found.outlines[:, :, -1] - found.outlines[:, :, 0]).mean(1) @ (1, -1j)
+    stray = chords[np.abs(np.angle(chords, deg=True)) > _LEVEL]
+    if np.abs(stray).sum() <= np.abs(chords).sum() / 4:
+        return None
+    angle = float(np.angle(stray.sum(), deg=True))
+    return 90 * round(angle / 90) if abs((angle + 45) % 90 - 45) < 10 else angle
+
+
+def _mapped(word: Word, matrix: np.ndarray) -> Word:
+    attention = word.attention and replace(word.attention, corners=transform(word.attention.corners, matrix))
+    return replace(Word.at(word.text, word.score, transform(np.array(word.polygon), matrix)), attention=attention)
+
+
+def read_look(engine: Engine, config: ModelConfig, options: Options, look: looks.Look) -> list[Word]:
+    regions, size, stride = look.found.outlines, np.array(look.picture.shape[1::-1]), stride_of(config.architecture)
+    cells = grid.occupied(cores(regions), grid.cell_size(config.grid, *size), VOTES)
+    windows = Windows.around(regions, stride, -(-size // stride))
+    features, shifts = look.features, np.zeros((len(regions), 2), np.int64)
+    if config.architecture == "mango-fast":
+        features, shifts = _features_near(engine, look.picture, windows)
+    flat, moved = features.reshape(-1, features.shape[2]), (shifts @ (1, features.shape[1]))[:, None]
+    words = []
+    for group in windows.alike(_POSITIONS):
+        own = windows[group]
+        probabilities, masks = engine.run(
+            "reader",
+            flat[own.places(features.shape[1]) + moved[group, None]],
+            own.planes(regions[group]),
+            flat[own.places_of(cells.centres[group], features.shape[1]) + moved[group]],
+        )
+        texts, sureness = grid.vote(
+            options.restricted(probabilities, config.charset), cells.ratios[group], config.charset
+        )
+        for at, word in enumerate(look.found[group].words(look.regions[group], texts, sureness)):
+            if word.text and options.keeps(word):
+                (width, height), index = own.sizes[at], group[at]
+                corners = upright(own.starts[at], own.starts[at] + own.sizes[at]) * stride
+                corners = _to_image(corners, regions[index : index + 1], look.regions[index : index + 1])
+                attention = Attention(masks[at, : len(texts[at]), :height, :width].copy(), corners)
+                words.append(replace(word, attention=attention))
+    return words
+
+
+def _to_image(points: np.ndarray, seen: np.ndarray, placed: np.ndarray) -> np.ndarray:
+    """A look only scales and moves a word, so its outline in the picture and in the image gives the mapping."""
+    scale = outlines.sizes(placed)[0] / outlines.sizes(seen)[0]
+    return (points - seen.mean((0, 1, 2))) * scale + placed.mean((0, 1, 2))
+
+
+def _features_near(engine: Engine, picture: np.ndarray, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+    """The feature map, computed only around text: those parts of the picture are packed together, unchanged.
+
+    Also gives how far each window has moved in the map, (N, 2).
+    """
+    blocks = -(-np.array(picture.shape[1::-1]) // _BLOCK)
+    starts = np.maximum(windows.starts * windows.stride - _HALO, 0) // _BLOCK
+    ends = -(-((windows.starts + windows.sizes) * windows.stride + _HALO) // _BLOCK)
+    needed = np.zeros(blocks[::-1], np.uint8)
+    for (left, top), (right, bottom) in zip(starts.tolist(), ends.tolist(), strict=True):
+        needed[top:bottom, left:right] = 1
+    _, labels, boxes, _ = cv2.connectedComponentsWithStats(needed, connectivity=4)
+    sources, sizes, parts = boxes[1:, :2] * _BLOCK, boxes[1:, 2:4] * _BLOCK, labels[starts[:, 1], starts[:, 0]] - 1
+    places, (width, height) = packed(sizes)
+    if width * height > blocks.prod() * _BLOCK**2:
+        sources = places = np.zeros((1, 2), np.int64)
+        sizes, parts, (width, height) = blocks[None] * _BLOCK, parts * 0, blocks * _BLOCK
+    together = np.zeros((height, width, 3), np.uint8)
+    for (left, top), (x, y), (w, h) in zip(sources.tolist(), places.tolist(), sizes.tolist(), strict=True):
+        part = picture[top : top + h, left : left + w]
+        together[y : y + len(part), x : x + part.shape[1]] = part
+    return engine.run("glyphs", together[None])[0][0], (places - sources)[parts] // windows.stride

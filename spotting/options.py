@@ -1,0 +1,98 @@
+"""Reading options, the same in Python, on the command line and over HTTP."""
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import TypedDict
+
+import numpy as np
+
+from spotting.errors import SpotError
+from spotting.results import Word
+
+MIN_SIZE, MAX_SIZE = 64, 8192
+MAX_LEXICON = 1_000_000
+_LOOK_ALIKES = ("0Oo", "1Il|", "2Zz", "5Ss", "8B", ".,")
+
+
+class OptionValues(TypedDict, total=False):
+    min_score: float | None
+    size: int | None
+    characters: str | None
+    lexicon: Iterable[str] | None
+    lines: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """None leaves the choice to the model. They are explained in docs/reading.md."""
+
+    min_score: float | None = None
+    size: int | None = None
+    characters: str | None = None
+    lexicon: Iterable[str] | None = None
+    lines: bool = False
+
+    def __post_init__(self) -> None:
+        if self.min_score is not None and not 0 <= self.min_score <= 1:
+            raise SpotError(f"min_score must be from 0 to 1, not {self.min_score}")
+        if self.size is not None and not MIN_SIZE <= self.size <= MAX_SIZE:
+            raise SpotError(f"size must be from {MIN_SIZE} to {MAX_SIZE} pixels, not {self.size}")
+        if self.characters is not None:
+            if not self.characters:
+                raise SpotError("characters must not be empty")
+            object.__setattr__(self, "characters", "".join(sorted(set(_spelled(self.characters)))))
+        if isinstance(self.lexicon, str):
+            raise SpotError("lexicon takes a list of words, not one string")
+        if self.lexicon is not None:
+            words = tuple(sorted({word for entry in self.lexicon for word in _spelled(entry).split()}))
+            if not 0 < len(words) <= MAX_LEXICON:
+                raise SpotError(f"a lexicon must hold from 1 to {MAX_LEXICON:,} words, not {len(words):,}")
+            object.__setattr__(self, "lexicon", words)
+
+    def keeps(self, word: Word) -> bool:
+        return word.score >= (self.min_score or 0)
+
+    def restricted(self, probabilities: np.ndarray, charset: str) -> np.ndarray:
+        """(..., classes), where a forbidden character's share goes to an allowed look-alike, or is lost."""
+        return probabilities if self.characters is None else probabilities @ _folding(charset, self.characters)
+
+    def corrected(self, words: list[Word]) -> list[Word]:
+        """Strips forbidden punctuation, then takes each word to the nearest in the lexicon, if one is near."""
+        if self.characters is not None:
+            words = [replace(word, text="".join(filter(self.characters.__contains__, word.text))) for word in words]
+        if self.lexicon is not None:
+            words = [replace(word, text=self._nearest(word.text)) for word in words]
+        return [word for word in words if word.text]
+
+    @cached_property
+    def _by_folded(self) -> dict[str, str]:
+        return {word.casefold(): word for word in self.lexicon or ()}
+
+    def _nearest(self, text: str) -> str:
+        from rapidfuzz import process
+        from rapidfuzz.distance import Levenshtein
+
+        folded, listed = text.casefold(), self._by_folded
+        if folded in listed:
+            return listed[folded]
+        near = process.extractOne(folded, listed.keys(), scorer=Levenshtein.distance, score_cutoff=len(text) // 3)
+        return listed[near[0]] if near else ""
+
+
+def _spelled(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+@lru_cache(maxsize=16)
+def _folding(charset: str, allowed: str) -> np.ndarray:
+    """(classes, classes). Class 0, the blank or the end, stays. So does punctuation, which is stripped afterwards."""
+    matrix = np.zeros((len(charset) + 1,) * 2, np.float32)
+    matrix[0, 0] = 1
+    for source, character in enumerate(charset, 1):
+        twins = character + character.swapcase() + "".join(group for group in _LOOK_ALIKES if character in group)
+        target = next((twin for twin in twins if twin in allowed and twin in charset), None)
+        if target or not character.isalnum():
+            matrix[source, charset.index(target or character) + 1] = 1
+    return matrix
