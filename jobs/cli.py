@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jobs.commands import data, demo, evaluation, models, reading, training
+from jobs.commands import data, demo, evaluation, lakes, models, reading, serving, training
 from spotting.errors import SpotError
 
 app = typer.Typer(
@@ -17,7 +17,8 @@ app = typer.Typer(
 )
 for command in (
     reading.read,
-    reading.score,
+    lakes.score,
+    lakes.search,
     data.prepare,
     data.synth,
     data.inspect,
@@ -25,6 +26,8 @@ for command in (
     training.train,
     evaluation.evaluate,
     models.models,
+    models.promote,
+    serving.serve,
     models.export,
     models.ui,
     demo.demo,

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 _LOG_SECONDS = 15
@@ -56,4 +57,20 @@ def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
 @contextmanager
 def image_progress(title: str) -> Iterator[Callable[[int, int], None]]:
     with progress_bar(title) as show:
-        yield lambda done, total: show(done / max(total, 1), f"{done:,} of {total:,} images")
+        first: list[float] = []
+
+        def report(done: int, total: int) -> None:
+            """The rate is counted from the first images done, which leaves out start-up."""
+            detail, now = f"{done:,} of {total:,} images", time.monotonic()
+            if done and not first:
+                first.extend((now, done))
+            elif first and done > first[1]:
+                rate = (done - first[1]) / max(now - first[0], 1e-3)
+                detail += f", {rate:,.1f} a second, {duration((total - done) / rate)} left"
+            show(done / max(total, 1), detail)
+
+        yield report
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

@@ -1,7 +1,7 @@
 """Scores a model, or any tool's predictions, against labelled shards on Ray Data, and logs the outcome to MLflow."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from spotting.evaluation.summary import Judged, summarise
 from spotting.labels import Label
 from spotting.models.folder import DEFAULT_MODEL
 from spotting.scenes import Scene
-from spotting.shards import Shards, Split
+from spotting.shards import HELD_OUT, Shards, Split
 from spotting.tables import Row
 
 _WORST_SHOWN = 12
@@ -68,15 +68,17 @@ def evaluate(
         raise SpotError(f"unknown protocol {protocol!r}; the protocols are {', '.join(PROTOCOLS)}")
     shards = Shards.open(location)
     if not split and set(shards.splits) == {"train"}:
-        raise SpotError(f"{location}: has only train rows; to score those, give --split train")
+        raise SpotError(
+            f"{location}: has only train rows; give --split {HELD_OUT} for those that training leaves, or train"
+        )
     rows = shards.split(split) if split else shards.split("test", "val")
     rules = _Rules(PROTOCOLS[protocol], _lexicon(lexicon, words, rows, protocol == "mango"), rotate)
     starts = range(0, len(rows.groups), _GROUPS_PER_TASK)
-    parts = [Split(rows.name, rows.groups[start : start + _GROUPS_PER_TASK]) for start in starts]
+    parts = [replace(rows, groups=rows.groups[start : start + _GROUPS_PER_TASK]) for start in starts]
     ids = [[row["id"] for row in part.rows(["id"])] for part in parts]
+    cluster.require_visible(cluster.connect(), shards.location, "the shards")
     if predictions:
         subject, known = {"predictions": predictions}, predictions_for([id for own in ids for id in own], predictions)
-        cluster.connect()
         shares = [{id: known[id] for id in own if id in known} for own in ids]
         outcomes = in_tasks(partial(_judge_predictions, rules), list(zip(parts, shares, strict=True)))
     else:
@@ -88,7 +90,7 @@ def evaluate(
         judged += outcome
         progress(len(judged), len(rows))
 
-    figures = {**subject, "data": shards.identity, "split": rows.name, "protocol": str(rules), **summarise(judged)}
+    figures = {**subject, "data": shards.identity, "split": rows.title, "protocol": str(rules), **summarise(judged)}
     return figures | _publish(figures, _worst(judged, parts, ids, rules), report)
 
 

@@ -12,12 +12,12 @@ from mlflow.models.model import ModelInfo
 from mlflow.types.schema import Array, ColSpec, DataType, Object, Property, Schema
 
 import spotting
+from pipelines.registry import CANDIDATE
 from pipelines.tracking import TrackedRun
 from spotting.geometry import RotatedBox
 from spotting.models.folder import ModelFolder
 from spotting.training.run import Run
 
-ALIAS = "candidate"
 _READING_NEEDS = ("fsspec", "numpy", "opencv-python-headless", "openvino", "pandas", "pillow", "pillow-heif", "shapely")
 _WORD = Object(
     [
@@ -48,21 +48,35 @@ def register(run: Run, tracked: TrackedRun) -> str:
         folder = ModelFolder.find(run.model)
         tags = {"run": run.name, "model": folder.identity, "data": " ".join(shards.identity for shards in run.data)}
         tags |= {metric: str(value) for metric, value in run.notes()["scores"].items() if metric.endswith("hmean")}
+        if run.notes().get("start_scores"):
+            tags |= {"from": run.start or "", "against_start": "worse" if run.is_worse else "no worse"}
         with mlflow.start_run(tracked.id):
             logged = _log_model(folder, name)
         if not client.search_registered_models(f"name = '{name}'"):
             client.create_registered_model(name)
-        versions = [client.create_model_version(name, logged.model_uri, tracked.id, tags, model_id=logged.model_id)]
-        client.set_registered_model_alias(name, ALIAS, versions[0].version)
+        source, about = logged.model_uri, _description(run)
+        versions = [
+            client.create_model_version(name, source, tracked.id, tags, description=about, model_id=logged.model_id)
+        ]
+        client.set_registered_model_alias(name, CANDIDATE, versions[0].version)
     return f"models:/{name}/{versions[0].version}"
 
 
+def _description(run: Run) -> str:
+    before, after = (run.notes().get(name, {}).get("val/end_to_end_hmean") for name in ("start_scores", "scores"))
+    data = ", ".join(shards.location for shards in run.data) or "rendered scenes"
+    scores = f"Validation end-to-end H-mean: {after}" + (f", from {before}." if before is not None else ".")
+    return f"Trained from {run.start or 'the start'} on {data}. {'Not validated.' if after is None else scores}"
+
+
 def _log_model(folder: ModelFolder, name: str) -> ModelInfo:
-    needs = _READING_NEEDS if folder.graphs else (*_READING_NEEDS, "torch", "safetensors")
+    needs = _READING_NEEDS if folder.graphs else (*_READING_NEEDS, "torch", "safetensors", "timm")
     with tempfile.TemporaryDirectory() as staging, warnings.catch_warnings(action="ignore", category=UserWarning):
         # The library travels with the model: it is on no package index, where its name could be anyone's.
         library = Path(staging, "spotting")
-        shutil.copytree(Path(spotting.__file__).parent, library, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            Path(spotting.__file__).parent, library, ignore=shutil.ignore_patterns("__pycache__", "weights")
+        )
         folder.copy_to(model := f"{staging}/model")
         return mlflow.pyfunc.log_model(
             name=name,

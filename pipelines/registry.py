@@ -2,11 +2,16 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spotting import Spotter
 from spotting.errors import SpotError
 from spotting.models.folder import CONFIG, ModelFolder
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
+
+CANDIDATE = "candidate"  # the alias of a name's newest version
 
 
 def find_model(model: str) -> ModelFolder:
@@ -16,6 +21,29 @@ def find_model(model: str) -> ModelFolder:
 def load_spotter(model: str, **options: Any) -> Spotter:
     """`Spotter.load`, for registered models too."""
     return Spotter.load(find_model(model).path, **options)
+
+
+def find_version(model: str) -> "ModelVersion":
+    """From NAME/VERSION, NAME@ALIAS, or NAME for its candidate, with or without `models:/`."""
+    from pipelines import tracking
+
+    client, wanted = tracking.connect(), model.removeprefix("models:/")
+    name, _, number = wanted.partition("/")
+    try:
+        if number:
+            return client.get_model_version(name, number)
+        name, _, alias = wanted.partition("@")
+        return client.get_model_version_by_alias(name, alias or CANDIDATE)
+    except tracking.FAULTS as error:
+        raise SpotError(f"{model}: {error}") from error
+
+
+def pinned(model: str) -> str:
+    """An alias as the version that holds it now; any other model as it is."""
+    if not (model.startswith("models:/") and "@" in model):
+        return model
+    version = find_version(model)
+    return f"models:/{version.name}/{version.version}"
 
 
 def _download(uri: str) -> ModelFolder:
@@ -42,5 +70,13 @@ def list_models() -> list[dict[str, Any]]:
     for model in client.search_registered_models():
         for version in client.search_model_versions(f"name = '{model.name}'", order_by=["version_number DESC"]):
             aliases = [alias for alias, number in model.aliases.items() if str(number) == str(version.version)]
-            rows.append({"name": model.name, "version": int(version.version), "aliases": aliases, **version.tags})
+            rows.append(
+                {
+                    "name": model.name,
+                    "version": int(version.version),
+                    "aliases": aliases,
+                    "run_id": version.run_id,
+                    **version.tags,
+                }
+            )
     return rows

@@ -1,29 +1,41 @@
-"""Reads a lake of images into Parquet results. The result files are the only record of what is done."""
+"""Reads a lake of images into Parquet results on Ray Data. Each image gets exactly one row."""
 
+import hashlib
 import time
-import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any, Unpack
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines import cluster
-from pipelines.fanout import with_spotters
-from pipelines.lease import lease
+from pipelines.fleet import Fleet
 from pipelines.progress import Progress, no_progress
 from pipelines.registry import find_model
+from pipelines.scoring import worker
+from pipelines.scoring.lakes import Lake
+from pipelines.scoring.lease import lease
+from pipelines.scoring.plan import Chunk, Plan
+from pipelines.scoring.store import Done, Writer
 from spotting import Spotter, files
 from spotting.errors import SpotError
 from spotting.models.folder import DEFAULT_MODEL, ModelFolder
-from spotting.tables import RESULT_SCHEMA, open_table, write_table
+from spotting.options import Options, OptionValues
 
-_FIRST_COMMIT_SECONDS, _LONGEST_COMMIT_SECONDS, _MAX_FILE_ROWS = 5.0, 300.0, 10_000
+_SMALLEST_CHUNK = 8
+_DEATHS_TO_BLAME, _CRASHED = 2, "reading it crashed a worker, or exhausted its memory or time"
+_MOST_CRASHES_UNPROVEN = 16
 
 
 @dataclass(frozen=True, slots=True)
 class Scored:
-    """Of a lake's `images`, this job read `read`, and `errors` of those could not be decoded."""
+    """Of a lake's `images`, this job read `read`, and `errors` of those could not be decoded.
+
+    A sample leaves `left` images, which would take about `seconds_left` on `workers`.
+    """
 
     images: int
     skipped_files: int
@@ -31,81 +43,148 @@ class Scored:
     errors: int
     words: int
     model: str
+    seconds: float = 0.0
+    workers: int = 0
+    left: int = 0
+    seconds_left: float = 0.0
+    tracking_fault: str | None = None
 
 
-def score(lake: str, out: str, model: str = DEFAULT_MODEL, *, progress: Progress = no_progress) -> Scored:
+def score(
+    lake: str,
+    out: str,
+    model: str = DEFAULT_MODEL,
+    *,
+    column: str | None = None,
+    retry_errors: bool = False,
+    sample: int | None = None,
+    fleet: Fleet = Fleet(),  # noqa: B008
+    progress: Progress = no_progress,
+    **options: Unpack[OptionValues],
+) -> Scored:
     """Read the images that have no row under `out`, or have changed since their row was made."""
-    folder, lake, out = find_model(model), files.absolute(lake), files.absolute(out)
-    entries, skipped = files.list_images(lake)
-    entries = [entry for entry in entries if not entry.path.startswith(files.join(out, files.META, ""))]
-    if not entries:
-        raise SpotError(f"{lake}: holds no images")
-    with lease(out) as check_lease:
-        missing = _missing(entries, out, folder.identity)
-        errors, words = _score(missing, folder, _Writer(out, check_lease), progress) if missing else (0, 0)
-    return Scored(len(entries), skipped, len(missing), errors, words, folder.identity)
+    began, folder, out = time.monotonic(), find_model(model), files.absolute(out)
+    chosen, source = Options.of(folder.config, options), Lake(lake, out, column)
+    settings = _settings(chosen, folder)
+    files.exists(source.location)  # A wrong address or key fails now, where a later fault is waited out.
+    with (
+        lease(out) as check_lease,
+        closing(Plan(source, Done(out, folder.identity, settings, retry_errors))) as plan,
+    ):
+        job = _Job(plan, folder, chosen, fleet, Writer(out, settings, check_lease), progress)
+        job.run(sample)
+    if not plan.images:
+        raise SpotError(f"{source.location}: holds no images")
+    left, seconds = plan.missing - job.read, time.monotonic() - began
+    estimate = left * job.busy_seconds / max(job.read * job.workers, 1)
+    counts = (plan.images, source.skipped, job.read, job.errors, job.words)
+    scored = Scored(*counts, folder.identity, round(seconds, 1), job.workers, left, round(estimate, 1))
+    return _tracked(scored, {"lake": source.location, "out": out, **settings}) if job.read else scored
 
 
-def _score(entries: list[files.Entry], model: ModelFolder, writer: "_Writer", progress: Progress) -> tuple[int, int]:
-    """Returns how many errors and words there were."""
-    errors = words = done = 0
-    progress(done, len(entries))
-    resources = cluster.connect()
-    size = min(max(len(entries) // (8 * max(resources.cpus, 1)), 8), 128)
-    chunks = [entries[start : start + size] for start in range(0, len(entries), size)]
+def _settings(options: Options, model: ModelFolder) -> dict[str, Any]:
+    """The options that differ from the model's own, as the result files record them."""
+    defaults = asdict(Options.of(model.config, {}))
+    settings = {name: value for name, value in asdict(options).items() if value != defaults[name]}
+    if options.lexicon:
+        settings["lexicon"] = hashlib.sha256("\n".join(options.lexicon).encode()).hexdigest()[:12]
+    return settings
+
+
+def _tracked(scored: Scored, settings: dict[str, Any]) -> Scored:
+    from pipelines import tracking
+
     try:
-        for rows in with_spotters(resources, model, _read, chunks):
-            writer.add(rows)
-            errors += len(rows) - rows["error"].null_count
-            words += pc.sum(pc.list_value_length(rows["words"])).as_py()
-            progress(done := done + len(rows), len(entries))
-    finally:
-        writer.commit()
-    return errors, words
+        tracking.log_scoring(asdict(scored), settings)
+    except tracking.FAULTS as error:  # The results do not depend on MLflow.
+        return replace(scored, tracking_fault=str(error))
+    return scored
 
 
-def _read(spotter: Spotter, entries: list[files.Entry]) -> pa.Table:
-    return pa.Table.from_pylist([result.to_row() for result in spotter.read_many(entries)], RESULT_SCHEMA)
+class _Job:
+    def __init__(
+        self, plan: Plan, model: ModelFolder, options: Options, fleet: Fleet, writer: Writer, progress: Progress
+    ) -> None:
+        self._plan, self._model, self._options, self._fleet = plan, model, options, fleet
+        self._writer, self._progress = writer, progress
+        self.read = self.errors = self.words = self.workers = 0
+        self.busy_seconds = 0.0
+        self._sample: int | None = None
+
+    def run(self, sample: int | None) -> None:
+        self._sample, pages = sample, iter([self._plan.sample(sample)]) if sample else self._plan.pages()
+        if not (first := next(pages, None)) or not first.entries:
+            return
+        from pipelines import cluster
+
+        self._fleet = self._fleet.fitted(resources := cluster.connect())
+        if first.entries[0].version and first.entries[0].size >= 0:
+            cluster.require_visible(resources, first.entries[0].path, "the lake")
+        self.workers = self._fleet.max_workers or 1
+        try:
+            lost = self._pass(self._chunks(chain([first], pages)), self._fleet, worker.read)
+            self._isolate([single for chunk in lost for single in chunk.split(1)])
+        finally:
+            self._writer.commit()
+
+    def _chunks(self, pages: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Small at first, for an early first file, and at the end, so that the workers finish together."""
+        issued = 0
+        for page in pages:
+            while page.entries:
+                left = (self._sample or self._plan.missing) - issued if self._plan.is_listed else issued
+                size = max(min(issued, left) // (2 * self.workers), _SMALLEST_CHUNK)
+                chunk = next(page.split(min(size, self._fleet.batch_size or size)))
+                page, issued = Chunk(page.entries[len(chunk.entries) :], page.homes), issued + len(chunk.entries)
+                yield chunk
+
+    def _pass(self, chunks: Iterable[Chunk], fleet: Fleet, read: Callable[[Spotter, Any], worker.Read]) -> list[Chunk]:
+        """Returns the chunks that were lost with a worker."""
+        from pipelines.fanout import Spotters, one_pass
+
+        stages, lost = Spotters(self._model, fleet, self._options).stages(read, worker.decode), []
+        for chunk, outcome in one_pass(chunks, stages, lambda chunk: chunk.entries):
+            if outcome is None:
+                lost.append(chunk)
+            else:
+                self._add(outcome, chunk.homes)
+        return lost
+
+    def _isolate(self, singles: list[Chunk]) -> None:
+        """Reads images one to a task. Only an image that a worker had begun is blamed for its death."""
+        from ray.util.queue import Queue
+
+        from pipelines.cluster import beside_driver
+
+        deaths, idle_passes, read = Counter[str](), 0, worker.read
+        while singles:
+            begun = Queue(actor_options=beside_driver())
+            fleet = replace(self._fleet, decoders=0, min_workers=1, max_workers=min(self.workers, len(singles)))
+            lost = self._pass(singles, fleet, partial(_announced, begun, read))
+            started = set(begun.get_nowait_batch(begun.size()))
+            begun.shutdown()
+            deaths.update(started)
+            fatal = [chunk for chunk in lost if deaths[chunk.entries[0].path] == _DEATHS_TO_BLAME]
+            idle_passes = 0 if started else idle_passes + 1
+            if idle_passes == _DEATHS_TO_BLAME or len(fatal) > max(_MOST_CRASHES_UNPROVEN, self.read):
+                raise SpotError(f"workers keep dying, with {len(lost):,} images left; what is done is kept")
+            for [entry], homes in fatal:
+                self._add(
+                    worker.Read(worker.as_table([worker.failed(entry, self._model.identity, _CRASHED)]), 0), homes
+                )
+            singles = [chunk for chunk in lost if deaths[chunk.entries[0].path] < _DEATHS_TO_BLAME]
+
+    def _add(self, outcome: worker.Read, homes: dict[str, list[str]]) -> None:
+        rows = outcome.rows
+        self._writer.add(rows, homes)
+        self.read, self.errors = self.read + len(rows), self.errors + len(rows) - rows["error"].null_count
+        self.words += pc.sum(pc.list_value_length(rows["words"])).as_py()
+        self.busy_seconds += outcome.seconds
+        self._progress(self.read, min(self._sample or self._plan.missing, self._plan.missing))
 
 
-def _missing(entries: list[files.Entry], out: str, model: str) -> list[files.Entry]:
-    """Rows of changed images are deleted first, so that a kill at any moment leaves no image with two."""
-    waiting = {files.printable(entry.path): entry for entry in entries}
-    outdated: dict[str, list[str]] = {}
-    for table in files.list_tables(out):
-        with open_table(table, RESULT_SCHEMA) as file:
-            rows = file.read(["path", "version", "model"])
-        if other := set(rows["model"].unique().to_pylist()) - {model}:
-            raise SpotError(f"{out}: holds results of {other.pop()}, not of {model}; choose another folder")
-        for path, version in zip(rows["path"].to_pylist(), rows["version"].to_pylist(), strict=True):
-            if path in waiting and waiting[path].version == version:
-                del waiting[path]
-            elif path in waiting:
-                outdated.setdefault(table, []).append(path)
-    for table, paths in outdated.items():
-        with open_table(table, RESULT_SCHEMA) as file:
-            rows = file.read()
-        write_table(table, rows.filter(~pc.field("path").isin(paths)))
-    return list(waiting.values())
-
-
-class _Writer:
-    """Commits soon at first, then at doubling intervals, so that a kill loses little and files end up large."""
-
-    def __init__(self, out: str, check_lease: Callable[[], None]) -> None:
-        self._out, self._check_lease, self._interval = out, check_lease, _FIRST_COMMIT_SECONDS
-        self._pending: list[pa.Table] = []
-        self._since = time.monotonic()
-
-    def add(self, rows: pa.Table) -> None:
-        self._pending.append(rows)
-        if sum(map(len, self._pending)) >= _MAX_FILE_ROWS or time.monotonic() - self._since > self._interval:
-            self.commit()
-            self._interval, self._since = min(2 * self._interval, _LONGEST_COMMIT_SECONDS), time.monotonic()
-
-    def commit(self) -> None:
-        pending, self._pending = self._pending, []
-        if pending:
-            self._check_lease()
-            name = f"part-{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}.parquet"
-            write_table(files.join(self._out, name), pa.concat_tables(pending))
+def _announced(
+    begun: Any, read: Callable[[Spotter, Any], worker.Read], spotter: Spotter, entries: list[files.Entry]
+) -> worker.Read:
+    begun.put(entries[0].path)
+    return read(spotter, entries)

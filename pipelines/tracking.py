@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from spotting.training.run import Run
 
 EXPERIMENT = "spotting"
+FAULTS = (mlflow.MlflowException, OSError)
 _SERVER = os.environ.get("MLFLOW_TRACKING_URI")  # read once: MLflow writes the store in use back to this variable
 
 
@@ -26,6 +28,11 @@ def is_embedded() -> bool:
 
 def store_uri() -> str:
     return _SERVER or f"sqlite:///{files.home() / 'mlflow.db'}"
+
+
+def shown_uri() -> str:
+    """Without any password in it."""
+    return re.sub(r"//[^/]*@", "//", store_uri())
 
 
 def connect() -> mlflow.MlflowClient:
@@ -94,6 +101,18 @@ def log_evaluation(figures: dict[str, Any], page: str) -> str:
     client.log_text(id, page, "report.html")
     client.set_terminated(id)
     return id
+
+
+def log_scoring(summary: dict[str, Any], settings: dict[str, Any]) -> None:
+    client, now = connect(), int(time.time() * 1000)
+    name, began = f"score {settings['lake']}", now - int(summary["seconds"] * 1000)
+    id = client.create_run(experiment_id(client), began, run_name=name[:250]).info.run_id
+    figures = summary | {"images_per_second": round(summary["read"] / max(summary["seconds"], 0.1), 1)}
+    metrics = [Metric(name, value, now, 0) for name, value in figures.items() if isinstance(value, int | float)]
+    client.log_batch(
+        id, metrics, [Param(name, str(value)) for name, value in (settings | {"model": summary["model"]}).items()]
+    )
+    client.set_terminated(id)
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

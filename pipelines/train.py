@@ -2,6 +2,9 @@
 
 import threading
 import uuid
+import warnings
+from dataclasses import astuple
+from itertools import chain
 
 from PIL import Image
 from pyarrow.fs import FSSpecHandler, PyFileSystem
@@ -15,7 +18,9 @@ from spotting.errors import SpotError
 from spotting.training.reporting import Reporter
 from spotting.training.run import Run
 
-_ATTEMPTS = 3
+_ATTEMPTS = 3  # in a row, without a new checkpoint
+_MOST_WORKERS_TO_A_CPU = 4
+_WAITS_FOR_NODES = 10  # of a minute each, in one attempt
 
 
 def train(run: Run, reporter: Reporter, workers: int | None = None, pause_after: float = 0) -> str | None:
@@ -27,16 +32,20 @@ def train(run: Run, reporter: Reporter, workers: int | None = None, pause_after:
         return register(run, tracking.TrackedRun(run))
     resources = cluster.connect()
     workers = workers or max(resources.gpus, 1)
-    if resources.gpus and workers > resources.gpus:
-        raise SpotError(f"{workers} workers need a GPU each, and the cluster has {resources.gpus}")
-    if resources.nodes > 1 and tracking.is_embedded():
+    if resources.most_gpus and workers > resources.most_gpus:
+        raise SpotError(f"{workers} workers need a GPU each, and can never run on {resources}")
+    if workers > _MOST_WORKERS_TO_A_CPU * resources.most_cpus:
+        raise SpotError(f"{workers} workers can never run on {resources}")
+    if resources.has_several_nodes and tracking.is_embedded():
         raise SpotError("training on several nodes needs a tracking server; set MLFLOW_TRACKING_URI")
     cluster.require_shared(resources, run.folder, "the run (--storage)")
+    for location in (*(shards.location for shards in run.data), *chain(*astuple(run.recipe.assets))):
+        cluster.require_visible(resources, location, "data and assets")
     tracked = tracking.TrackedRun(run)
     tracked.client.update_run(tracked.id, "RUNNING")
     status = "FAILED"
     try:
-        _fit(run, _Relay(tracked, reporter), resources, workers, pause_after)
+        _fit(run, _Relay(tracked, reporter), workers, pause_after)
         status = "FINISHED" if run.is_finished else "KILLED"
         return register(run, tracked) if run.is_finished else None
     except KeyboardInterrupt:
@@ -48,8 +57,9 @@ def train(run: Run, reporter: Reporter, workers: int | None = None, pause_after:
 
 def _shares(resources: cluster.Cluster, workers: int) -> Shares:
     """Training workers never reserve every CPU: Ray Data would be left none, and they would wait for ever."""
-    each = max(resources.cpus, 1) / workers
-    threads = 1 if resources.gpus else max(1, min(int(each), resources.smallest_node_cpus))
+    each = max(resources.cpus, min(workers, resources.most_cpus)) / workers
+    each = resources.cpus_per_gpu if resources.most_gpus else each
+    threads = 1 if resources.most_gpus else max(1, min(int(each), resources.smallest_node_cpus))
     cpus = min(threads, 0.75 * each)
     cpus = int(cpus) if cpus > 1 else cpus
     return Shares(threads, cpus, max(1, int(each - cpus)), min(1, (each - cpus) / 2))
@@ -60,7 +70,7 @@ class _Relay:
 
     def __init__(self, tracked: tracking.TrackedRun, reporter: Reporter) -> None:
         self._tracked, self._reporter = tracked, reporter
-        self.queue = Queue(actor_options={"num_cpus": 0})
+        self.queue = Queue(actor_options=cluster.beside_driver())
         self.failure: Exception | None = None
 
     def run(self) -> None:
@@ -68,7 +78,7 @@ class _Relay:
             try:
                 self._handle(*message)
             except Exception as error:  # Training goes on, since its checkpoints do not depend on MLflow.
-                self.failure = self.failure or error
+                warnings.warn(f"some metrics are not in MLflow ({type(error).__name__})", stacklevel=1)
 
     def _handle(self, kind: str, *details: object) -> None:
         match kind, details:
@@ -83,36 +93,57 @@ class _Relay:
                 self.failure = error
 
 
-def _fit(run: Run, relay: _Relay, resources: cluster.Cluster, workers: int, pause_after: float) -> None:
-    from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchConfig, TorchTrainer
-
-    from pipelines.loopback_group import LoopbackConfig
-
-    cluster.quieten()
-    shares, (fs, storage) = _shares(resources, workers), files.resolve(files.join(run.folder, "ray"))
-    config = {"run": run, "shares": shares, "queue": relay.queue, "pause_after": pause_after}
-    scaling = ScalingConfig(num_workers=workers, use_gpu=resources.gpus > 0, resources_per_worker={"CPU": shares.cpus})
-    group = LoopbackConfig() if resources.is_embedded else TorchConfig()
-    remote = None if files.is_local(run.folder) else PyFileSystem(FSSpecHandler(fs))
-    for attempt in range(1, _ATTEMPTS + 1):
-        # The loop resumes from the run's own checkpoint, which `--local` shares, so to Ray each attempt is new.
-        place = RunConfig(name=uuid.uuid4().hex[:12], storage_path=storage, storage_filesystem=remote)
+def _fit(run: Run, relay: _Relay, workers: int, pause_after: float) -> None:
+    """After a failure it starts again from the last checkpoint, on the nodes that are there by then."""
+    fruitless, saved = 0, files.describe(run.checkpoint).version
+    while True:
         listener = threading.Thread(target=relay.run, daemon=True)
         listener.start()
-        crash = None
-        try:
-            TorchTrainer(
-                work, train_loop_config=config, torch_config=group, scaling_config=scaling, run_config=place
-            ).fit()
-        except TrainingFailedError as error:
-            crash = error
+        crash = _attempt(run, relay.queue, workers, pause_after)
         relay.queue.put(None)
         listener.join()
         if relay.failure:
             raise relay.failure
         if not crash:
             break
-        if attempt == _ATTEMPTS:
-            raise crash
+        earlier, saved = saved, files.patiently(files.describe, run.checkpoint).version
+        if (fruitless := fruitless + 1 if saved == earlier else 0) == _ATTEMPTS:
+            reason = str(crash).strip().splitlines()[-1]
+            raise SpotError(f"training failed {_ATTEMPTS} times in a row ({reason}); the same command resumes it")
     relay.queue.shutdown()
+
+
+def _attempt(run: Run, queue: Queue, workers: int, pause_after: float) -> Exception | None:
+    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    from pipelines.loopback_group import LoopbackConfig
+
+    resources = cluster.connect()
+    cluster.quieten()
+    if resources.most_gpus and workers > resources.most_gpus:
+        raise SpotError(f"{workers} workers need a GPU each, and what is left is {resources}; resume with fewer")
+    shares, (fs, storage) = _shares(resources, workers), files.resolve(files.join(run.folder, "ray"))
+    trainer = TorchTrainer(
+        work,
+        train_loop_config={"run": run, "shares": shares, "queue": queue, "pause_after": pause_after},
+        torch_config=LoopbackConfig() if resources.is_embedded else TorchConfig(),
+        scaling_config=ScalingConfig(
+            num_workers=workers,
+            use_gpu=resources.most_gpus > 0,
+            resources_per_worker={"CPU": shares.cpus},
+            placement_strategy="PACK" if resources.most_gpus else "SPREAD",
+        ),
+        # The loop resumes from the run's own checkpoint, which `--local` shares, so to Ray each attempt is new.
+        run_config=RunConfig(
+            name=uuid.uuid4().hex[:12],
+            storage_path=storage,
+            storage_filesystem=None if files.is_local(run.folder) else PyFileSystem(FSSpecHandler(fs)),
+            failure_config=FailureConfig(controller_failure_limit=_WAITS_FOR_NODES),
+        ),
+    )
+    try:
+        trainer.fit()
+    except TrainingFailedError as error:
+        return error
+    return None

@@ -3,10 +3,13 @@
 import os
 import posixpath
 import shutil
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -18,6 +21,9 @@ IMAGE_EXTENSIONS = frozenset(
     | {"pbm", "pgm", "png", "pnm", "ppm", "tif", "tiff", "webp"}
 )
 META = "_meta"
+PATIENCE_SECONDS = 600
+
+T = TypeVar("T")
 
 
 class Entry(NamedTuple):
@@ -33,12 +39,18 @@ def is_local(location: str) -> bool:
     return "://" not in location or location.startswith("file://")
 
 
+def _is_s3(location: str) -> bool:
+    return location.startswith("s3://")
+
+
 def resolve(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system that holds `location`, and the path within it."""
     if is_local(location):
         return LocalFileSystem(), os.path.abspath(os.path.expanduser(location.removeprefix("file://")))
     try:
         # Other processes write where we list, so a cached listing would be stale.
+        if _is_s3(location):  # whose keys may hold the "::" that chains other URLs
+            return fsspec.filesystem("s3", use_listings_cache=False, max_concurrency=1), location[5:].rstrip("/")
         return fsspec.url_to_fs(location, use_listings_cache=False)
     except (ValueError, ImportError) as error:
         raise SpotError(f"{location}: {error}") from error
@@ -53,6 +65,37 @@ def join(location: str, *names: str) -> str:
     return posixpath.join(location, *names)
 
 
+def patiently(action: Callable[..., T], *arguments: Any) -> T:
+    """Waits out a remote store's passing faults, beyond its client's own few retries."""
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.5
+    while True:
+        try:
+            return action(*arguments)
+        except Exception as error:
+            if not _is_passing(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(pause := min(2 * pause, 15))
+
+
+def _is_passing(error: BaseException | None) -> bool:
+    """A broken connection, a timeout, or an answer that asks for another try."""
+    while error:
+        status = (getattr(error, "response", None) or {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if status:
+            return bool(status >= 500 or status in (408, 429))
+        kinds = {kind.__name__ for kind in type(error).__mro__}
+        if kinds & {"ConnectionError", "TimeoutError", "HTTPClientError", "ClientPayloadError", "IncompleteReadError"}:
+            return True
+        error = error.__cause__
+    return False
+
+
+def is_denied_object(error: PermissionError) -> bool:
+    """Whether S3 knows the caller and refuses one object, as for an archived one. Otherwise the keys are wrong."""
+    code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    return code in ("AccessDenied", "InvalidObjectState", "403")
+
+
 def exists(location: str) -> bool:
     fs, path = resolve(location)
     return fs.exists(path)
@@ -60,7 +103,7 @@ def exists(location: str) -> bool:
 
 def read_bytes(location: str) -> bytes:
     fs, path = resolve(location)
-    return fs.cat_file(path)
+    return Path(path).read_bytes() if is_local(location) else fs.cat_file(path)
 
 
 def write_bytes(location: str, content: bytes | memoryview) -> None:
@@ -106,35 +149,67 @@ def describe(location: str) -> Entry:
 
 def printable(path: str) -> str:
     """The path, with any bytes that are not UTF-8 escaped, since tables and JSON cannot hold them."""
-    return os.fsencode(path).decode("utf-8", "backslashreplace")
+    return path if path.isascii() else os.fsencode(path).decode("utf-8", "backslashreplace")
 
 
-def walk(location: str) -> Iterator[Entry]:
-    """Every file under a folder, in name order, or the one file that `location` names."""
+def walk(location: str, *, in_order: bool = True, enter: Callable[[str], bool] = bool) -> Iterator[Entry]:
+    """Every file under a folder, or the one file that `location` names.
+
+    Without `in_order`, even a vast folder is streamed. `enter` may save time by ruling out folders of a disk.
+    """
     fs, root = resolve(location)
     if fs.isfile(root):
         yield describe(location)
     elif not fs.isdir(root):
         raise SpotError(f"{location}: no such file or folder")
     elif is_local(location):
-        yield from _walk_disk(location, root, "", {os.path.realpath(root)})
+        yield from _walk_disk(location, in_order, enter)
     else:
-        for path, info in sorted(fs.find(root, detail=True).items()):
+        start, folder = len(root.rstrip("/")) + 1, location.rstrip("/")
+        for path, info in _walk_s3(fs, root) if _is_s3(location) else sorted(fs.find(root, detail=True).items()):
             if not path.endswith("/"):
-                relative = path[len(root.rstrip("/")) + 1 :]
-                yield _entry(join(location, relative), relative, info)
+                yield _entry(f"{folder}/{path[start:]}", path[start:], info)
 
 
-def _walk_disk(location: str, root: str, within: str, visited: set[str]) -> Iterator[Entry]:
-    """Unlike fsspec's walk, this follows links to folders, each folder once."""
-    for item in sorted(os.scandir(join(root, within)), key=lambda item: item.name):
-        relative = join(within, item.name)
-        if item.is_dir():
-            if (real := os.path.realpath(item.path)) not in visited:
-                visited.add(real)
-                yield from _walk_disk(location, root, relative, visited)
-        elif item.is_file() or item.is_symlink():
-            yield _entry(join(location, relative), relative, _stat_info(item.stat(follow_symlinks=item.is_file())))
+def _walk_s3(fs: Any, root: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Page by page, where fsspec would hold the whole listing."""
+    bucket, _, prefix = root.rstrip("/").partition("/")
+    request = {"Bucket": bucket, "Prefix": prefix and f"{prefix}/", **fs.req_kw}
+    while True:
+        page = patiently(partial(fs.call_s3, "list_objects_v2", **request))
+        yield from ((f"{bucket}/{one['Key']}", one | {"size": one["Size"]}) for one in page.get("Contents", ()))
+        if not page.get("IsTruncated"):
+            return
+        request["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def _walk_disk(location: str, in_order: bool, enter: Callable[[str], bool]) -> Iterator[Entry]:
+    """Unlike fsspec's walk, this follows links to folders, each folder once, and under the same name each time."""
+    root = absolute(location)
+    visited = {os.path.realpath(root)}
+
+    def within(folder: str) -> Iterator[Entry]:
+        later = []
+        with os.scandir(join(root, folder)) as listing:
+            for item in sorted(listing, key=lambda item: item.name) if in_order else listing:
+                relative = join(folder, item.name)
+                if item.is_dir() and in_order:
+                    yield from entered(relative)
+                elif item.is_dir():
+                    later.append(relative)
+                elif item.is_file() or item.is_symlink():
+                    with suppress(FileNotFoundError):
+                        stat = item.stat(follow_symlinks=item.is_file())
+                        yield _entry(join(location, relative), relative, _stat_info(stat))
+        for relative in sorted(later):
+            yield from entered(relative)
+
+    def entered(folder: str) -> Iterator[Entry]:
+        if enter(folder) and (real := os.path.realpath(join(root, folder))) not in visited:
+            visited.add(real)
+            yield from within(folder)
+
+    return within("")
 
 
 def _stat_info(stat: os.stat_result) -> dict[str, Any]:

@@ -18,14 +18,12 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "GIF", "BMP", "JPEG2000", "PP
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-def fetch(location: str) -> bytes:
+def fetch(location: str, size: int | None = None) -> bytes:
     """An image file's bytes. Only faults of the file itself are an ImageError; those of a remote store are not."""
-    fs, path = files.resolve(location)
     try:
-        with fs.open(path, "rb") as file:
-            if file.size > MAX_BYTES:
-                raise ImageError(f"the file is over the limit of {MAX_BYTES >> 20} MiB")
-            return file.read()
+        if (files.describe(location).size if size is None else size) > MAX_BYTES:
+            raise ImageError(f"the file is over the limit of {MAX_BYTES >> 20} MiB")
+        return files.read_bytes(location)
     except OSError as error:
         if isinstance(error, FileNotFoundError):
             raise ImageError("no such file") from error

@@ -4,12 +4,15 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
 from spotting.errors import SpotError
 from spotting.results import Word
+
+if TYPE_CHECKING:
+    from spotting.models.config import ModelConfig
 
 MIN_SIZE, MAX_SIZE = 64, 8192
 MAX_LEXICON = 1_000_000
@@ -50,6 +53,18 @@ class Options:
             if not 0 < len(words) <= MAX_LEXICON:
                 raise SpotError(f"a lexicon must hold from 1 to {MAX_LEXICON:,} words, not {len(words):,}")
             object.__setattr__(self, "lexicon", words)
+
+    @classmethod
+    def of(cls, config: "ModelConfig", values: OptionValues) -> "Options":
+        return cls(min_score=config.min_score).changed(config, values)
+
+    def changed(self, config: "ModelConfig", values: OptionValues) -> "Options":
+        """These options for that model, but for the values that are not None."""
+        stated: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
+        options = replace(self, **stated) if stated else self
+        if options.characters and not set(options.characters) & set(config.charset):
+            raise SpotError(f"characters: the model reads none of {options.characters!r}")
+        return options
 
     def keeps(self, word: Word) -> bool:
         return word.score >= (self.min_score or 0)

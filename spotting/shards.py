@@ -7,11 +7,13 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
@@ -20,6 +22,7 @@ from spotting.errors import SpotError
 from spotting.tables import SHARD_SCHEMA, Row, open_table
 
 MANIFEST, PLAN, REJECTS = (files.join(files.META, name) for name in ("manifest.json", "plan.json", "rejects.parquet"))
+HELD_OUT = "held-out"  # names the train rows that training leaves for validation
 ROWS_PER_GROUP = 16  # training reads row groups at random
 _ROWS_PER_DRAW = 6
 _FEWEST_TO_HOLD_OUT = 20
@@ -40,17 +43,23 @@ class Split:
     name: str
     groups: tuple[Group, ...]
     held_out: float = 0.0
+    only_held_out: bool = False
 
     def __len__(self) -> int:
-        return sum(group.rows for group in self.groups)
+        """An estimate, for the held-out rows."""
+        return math.ceil(sum(group.rows for group in self.groups) * (self.held_out if self.only_held_out else 1))
+
+    @property
+    def title(self) -> str:
+        return HELD_OUT if self.only_held_out else self.name
 
     def is_held_out(self, id: str) -> bool:
         return zlib.crc32(id.encode()) < self.held_out * 2**32
 
     def read(self, group: Group, columns: list[str] | None = None) -> list[Row]:
-        with open_table(group.file, SHARD_SCHEMA) as file:
-            rows = file.read_row_group(group.number, columns and [*columns, "split"], use_threads=False).to_pylist()
-        return [row for row in rows if row["split"] == self.name]
+        rows = files.patiently(_read_group, group, columns and list({*columns, "id", "split"})).to_pylist()
+        rows = [row for row in rows if row["split"] == self.name]
+        return [row for row in rows if self.is_held_out(row["id"])] if self.only_held_out else rows
 
     def rows(self, columns: list[str] | None = None) -> Iterator[Row]:
         for group in self.groups:
@@ -62,8 +71,7 @@ class Split:
         odds = np.cumsum([group.rows for group in self.groups])
         while len(drawn) < count:
             group = self.groups[odds.searchsorted(rng.integers(odds[-1]), side="right")]
-            with open_table(group.file, SHARD_SCHEMA) as file:
-                table = file.read_row_group(group.number, use_threads=False)
+            table = files.patiently(_read_group, group)
             keys = zip(table["id"].to_pylist(), table["split"].to_pylist(), strict=True)
             usable = [
                 index for index, (id, split) in enumerate(keys) if split == self.name and not self.is_held_out(id)
@@ -118,6 +126,8 @@ class Shards:
         for name in names:
             if name in self.splits:
                 return self.splits[name]
+            if name == HELD_OUT and "train" in self.splits and (train := self.for_training()).held_out:
+                return replace(train, only_held_out=True)
         raise SpotError(f"{self.location}: has no {' or '.join(names)} rows, only {', '.join(sorted(self.splits))}")
 
     @cached_property
@@ -136,10 +146,15 @@ class Shards:
         return Split(train.name, train.groups, min(0.1, max(0.01, 500 / len(train))))
 
     def validation_rows(self) -> Iterator[Row]:
-        if "val" in self.splits:
-            yield from self.splits["val"].rows()
-        elif "train" in self.splits and (train := self.for_training()).held_out:
-            yield from (row for row in train.rows() if train.is_held_out(row["id"]))
+        with suppress(SpotError):
+            split = self.split("val", HELD_OUT)
+            return split.rows()
+        return iter(())
+
+
+def _read_group(group: Group, columns: list[str] | None = None) -> pa.Table:
+    with open_table(group.file, SHARD_SCHEMA) as file:
+        return file.read_row_group(group.number, columns, use_threads=False)
 
 
 def _census(location: str) -> Census:

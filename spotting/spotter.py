@@ -2,13 +2,12 @@
 
 import os
 import shutil
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from PIL import Image
 
@@ -21,6 +20,7 @@ from spotting.options import Options, OptionValues
 from spotting.reading_order import into_lines, joined
 from spotting.results import Result
 from spotting.sources import Source, keep, pixels
+from spotting.threads import in_order
 
 
 class Spotter:
@@ -37,6 +37,9 @@ class Spotter:
         self._architecture = architecture(config)
         self._make_engine, self._threads = make_engine, threads
         self._engines: dict[int, Engine] = {}
+        # Spare threads decode and post-process while the others wait for the engine.
+        self._pool_size = threads + 2 * (threads > 1)
+        self._pool = ThreadPoolExecutor(self._pool_size, "spotter")
 
     @classmethod
     def load(
@@ -53,7 +56,7 @@ class Spotter:
         `options` are the defaults for `read` and `read_many`: min_score, size, characters, lexicon and lines.
         """
         spotter = cls._on(ModelFolder.find(os.fspath(model)), device, threads or usable_cores())
-        spotter.options = spotter.options_with(**options)
+        spotter.options = Options.of(spotter.config, options)
         spotter.config = replace(spotter.config, min_score=spotter.options.min_score or 0.0)
         return spotter
 
@@ -73,20 +76,12 @@ class Spotter:
         engine = TorchEngine(placed(load_network(folder), torch.device(device)))
         return cls(config, folder.identity, lambda _: engine, 1 if device == "cpu" else min(cores, 8))
 
-    def options_with(self, **changes: Unpack[OptionValues]) -> Options:
-        """This spotter's options, changed where a value is not None."""
-        stated: dict[str, Any] = {name: value for name, value in changes.items() if value is not None}
-        options = replace(self.options, **stated) if stated else self.options
-        if options.characters and not set(options.characters) & set(self.config.charset):
-            raise SpotError(f"characters: {self.model} reads none of {options.characters!r}")
-        return options
-
     def read(self, image: Source, **options: Unpack[OptionValues]) -> Result:
         """Read a path or URL, a file's bytes, a PIL image, or an array (height, width, 3) of RGB bytes.
 
         Raises ImageError if it cannot be decoded.
         """
-        result = self._read(image, self._engine(1), self.options_with(**options))
+        result = self._read(image, self._engine(1), self.options.changed(self.config, options))
         if result.error:
             raise ImageError(f"{result.path}: {result.error}" if result.path else result.error)
         return result
@@ -95,21 +90,14 @@ class Spotter:
         """Read an image on each core, giving results in order. A bad image gives a result with its `error`."""
         if isinstance(sources, str | bytes | os.PathLike | Image.Image):
             raise TypeError("read_many takes a list of images; use read for one")
-        is_single = isinstance(sources, list) and len(sources) == 1
-        streams = 1 if is_single else self._threads
-        engine, chosen = self._engine(streams), self.options_with(**options)
-        if streams == 1:
-            yield from (self._read(source, engine, chosen) for source in sources)
-            return
-        pending: deque[Future[Result]] = deque()
-        # Spare threads decode and post-process while the others wait for the engine.
-        with ThreadPoolExecutor(streams + 2) as pool:
-            for source in sources:
-                pending.append(pool.submit(self._read, source, engine, chosen))
-                if len(pending) > 4 * streams:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        chosen = self.options.changed(self.config, options)
+        if self._threads == 1 or (isinstance(sources, list) and len(sources) == 1):
+            return (self._read(source, self._engine(1), chosen) for source in sources)
+        return in_order((self.submit(source, chosen) for source in sources), 2 * self._pool_size)
+
+    def submit(self, source: Source, options: Options, *, is_alone: bool = False) -> Future[Result]:
+        """Start reading on the spotter's threads. An image that `is_alone` gets every core."""
+        return self._pool.submit(self._read, source, self._engine(1 if is_alone else self._threads), options)
 
     def _engine(self, streams: int) -> Engine:
         if streams not in self._engines:
@@ -124,7 +112,7 @@ class Spotter:
                 source = files.describe(path)
             if isinstance(source, files.Entry):
                 path, version = files.printable(source.path), source.version
-                source = images.fetch(source.path)
+                source = images.fetch(source.path, source.size)
             image = pixels(source)
         except ImageError as error:
             return Result(path, self.model, version, error=str(error))

@@ -18,7 +18,7 @@ def demo() -> None:
     from pipelines.prepare import prepare
     from pipelines.registry import find_model
     from pipelines.score import score
-    from pipelines.tracking import store_uri
+    from pipelines.tracking import shown_uri
     from spotting import drawing, files
     from spotting.shards import Shards
     from spotting.training.run import Run
@@ -45,7 +45,7 @@ def demo() -> None:
 
     print(f"\nRead {scored.words:,} words in {scored.images} images. The demo took {time.monotonic() - began:.0f} s.")
     print(f"Pictures: {pictures}\nResults:  {results}\nModel:    {model}")
-    print(f"MLflow:   {store_uri()} (`spot ui` opens it)")
+    print(f"MLflow:   {shown_uri()} (`spot ui` opens it)")
 
 
 def _render_dataset(folder: Path) -> None:

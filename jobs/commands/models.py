@@ -1,4 +1,4 @@
-"""spot models, spot export, spot ui."""
+"""spot models, spot promote, spot export, spot ui."""
 
 import os
 import sys
@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from jobs.commands.options import Json
-from jobs.terminal import note, print_json, print_table
+from jobs.terminal import image_progress, note, print_json, print_table
+from spotting.errors import SpotError
 
 
 def models(as_json: Json = False) -> None:
@@ -18,9 +19,38 @@ def models(as_json: Json = False) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        print_table([row | {"aliases": " ".join(row["aliases"])} for row in rows])
+        shown = ("name", "version", "aliases", "val/end_to_end_hmean", "against_start", "from", "run", "data")
+        print_table(
+            [{name: row.get(name, "") for name in shown} | {"aliases": " ".join(row["aliases"])} for row in rows]
+        )
     else:
         note("No model is registered yet; `spot train` registers one.")
+
+
+def promote(
+    model: Annotated[str, typer.Argument(help="NAME/VERSION, NAME@ALIAS, or NAME for its newest candidate.")],
+    alias: Annotated[str, typer.Option(help="The alias to move.")] = "production",
+    data: Annotated[list[str] | None, typer.Option(metavar="SHARDS", help="Default: what it trained on.")] = None,
+    rollback: Annotated[bool, typer.Option("--rollback", help="Give the alias back to its previous holder.")] = False,
+) -> None:
+    """Move an alias to a version, if it scores at least as well as the holder. Exits 1 if it does not."""
+    from pipelines import promotion
+
+    with image_progress("Comparing") as progress:
+        done = (
+            promotion.roll_back(model, alias)
+            if rollback
+            else promotion.promote(model, alias, data or (), progress=progress)
+        )
+    for version, score in done.scores.items():
+        print(f"Version {version} scores {score:.2f}.")
+    if not done.is_promoted:
+        raise SpotError(
+            f"version {done.version} scores less, so {done.name}@{done.alias} stays with version {done.holder}"
+        )
+    print(f"models:/{done.name}@{done.alias} is version {done.version}.")
+    if done.warning:
+        note(done.warning)
 
 
 def export(
@@ -43,7 +73,7 @@ def ui(port: int = 5000) -> None:
     from pipelines import tracking
 
     if not tracking.is_embedded():
-        print(f"Runs are tracked at {tracking.store_uri()}")
+        print(f"Runs are tracked at {tracking.shown_uri()}")
         return
     tracking.experiment_id(tracking.connect())
     note(f"MLflow is starting at http://127.0.0.1:{port}")

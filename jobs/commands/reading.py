@@ -1,16 +1,17 @@
-"""spot read, spot score."""
+"""spot read."""
 
 import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jobs.commands.options import Json, Model
-from jobs.terminal import image_progress, note, print_json
+from jobs.commands.options import Characters, Json, Lexicon, Lines, MinScore, Model, Size, reading_options
+from jobs.terminal import note, print_json
 from spotting.errors import SpotError
 
 if TYPE_CHECKING:
-    from spotting import Result
+    from PIL import Image
+
     from spotting.files import Entry
 
 
@@ -19,14 +20,21 @@ def read(
     model: Model = "glass-fast",
     as_json: Json = False,
     draw: Annotated[str | None, typer.Option(metavar="DIR", help="Save each image there with its words drawn.")] = None,
-    min_score: Annotated[float | None, typer.Option(min=0, max=1, help="Drop words that score less.")] = None,
+    attention: Annotated[bool, typer.Option("--attention", help="Draw MANGO's character attention too.")] = False,
+    min_score: MinScore = None,
+    size: Size = None,
+    characters: Characters = None,
+    lexicon: Lexicon = None,
+    lines: Lines = False,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
     """Read images in this process. Exits 1 if an image failed."""
     from pipelines.registry import load_spotter
 
     entries, skipped = _list(inputs)
-    spotter = load_spotter(model, device=device, min_score=min_score)
+    spotter = load_spotter(model, device=device, **reading_options(min_score, size, characters, lexicon, lines))
+    if attention and not (draw and spotter.config.architecture.startswith("mango")):
+        raise SpotError("--attention goes with --draw and a MANGO model")
     began, failed, drawn = time.perf_counter(), 0, set[str]()
     for entry, result in zip(entries, spotter.read_many(entries), strict=True):
         failed += result.error is not None
@@ -39,7 +47,7 @@ def read(
         elif result.text:
             print(result.text)
         if draw and not result.error:
-            _draw(entry, result, draw, drawn)
+            _save(result.draw(entry, attention=attention), entry, draw, drawn)
     if len(entries) > 1 or skipped:
         rate = len(entries) / (time.perf_counter() - began)
         note(f"{len(entries):,} images, {failed:,} failed, {skipped:,} other files skipped; {rate:.1f} images a second")
@@ -60,27 +68,11 @@ def _list(inputs: list[str]) -> "tuple[list[Entry], int]":
     return entries, skipped
 
 
-def _draw(entry: "Entry", result: "Result", folder: str, taken: set[str]) -> None:
-    from spotting import drawing, files, images
+def _save(picture: "Image.Image", entry: "Entry", folder: str, taken: set[str]) -> None:
+    from spotting import drawing, files
 
     name, number = f"{entry.relative}.words.jpg", 1
     while name in taken:
         name = f"{entry.relative}.words-{(number := number + 1)}.jpg"
     taken.add(name)
-    drawing.save(drawing.draw(images.decode(images.fetch(entry.path)), result.words), files.join(folder, name))
-
-
-def score(
-    lake: Annotated[str, typer.Argument(help="A folder or prefix of images.")],
-    out: Annotated[str, typer.Argument(help="The folder to write Parquet results to.")],
-    model: Model = "glass-fast",
-) -> None:
-    """Read every image under LAKE on Ray. Running it again does only what is missing."""
-    from pipelines.score import score
-
-    with image_progress("Scoring") as progress:
-        scored = score(lake, out, model, progress=progress)
-    print(
-        f"{scored.images:,} images have rows in {out}. Read now: {scored.read:,}, with {scored.words:,} words and "
-        f"{scored.errors:,} errors. Other files skipped: {scored.skipped_files:,}."
-    )
+    drawing.save(picture, files.join(folder, name))

@@ -98,7 +98,7 @@ def _require_finite(run: Run, state: TrainingState) -> None:
 
 def _save_checkpoint(run: Run, state: TrainingState) -> float:
     _require_finite(run, state)
-    files.write_bytes(run.checkpoint, state.to_bytes())
+    files.patiently(files.write_bytes, run.checkpoint, state.to_bytes())
     return state.seconds
 
 

@@ -1,7 +1,7 @@
 import pytest
-
-from pipelines import lease as leases
 from pipelines.lease import lease
+
+from pipelines.scoring import lease as leases
 from spotting import SpotError, files
 
 

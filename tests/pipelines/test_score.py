@@ -1,13 +1,16 @@
 import dataclasses
 import io
 import json
+import os
 
 import pyarrow.parquet as pq
 import pytest
 
 from pipelines import tracking
 from pipelines.evaluate import evaluate
+from pipelines.fleet import Fleet
 from pipelines.score import score
+from pipelines.scoring import worker
 from spotting import SpotError, files, tables
 from spotting.models.folder import CONFIG, ModelFolder, config_file
 from spotting.shards import Shards
@@ -59,6 +62,36 @@ def test_each_image_gets_one_row_and_a_rerun_does_only_what_is_missing(store, sp
     )
     with pytest.raises(SpotError, match="holds results of glass-fast@"):
         score(lake, out, str(other.path))
+    with pytest.raises(SpotError, match=r'read with the defaults, not with \{"size": 640'):
+        score(lake, out, size=640)
+
+
+def test_an_image_that_kills_its_worker_gets_an_error_row_and_can_be_retried(tmp_path, monkeypatch):
+    lake, out, read = str(tmp_path / "lake"), str(tmp_path / "out"), worker.read
+    for number in range(110):
+        files.write_bytes(f"{lake}/{number}.png", png("EXIT"))
+
+    def fatal(spotter, entries):
+        return os._exit(1) if any(entry.relative == "17.png" for entry in entries) else read(spotter, entries)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(worker, "read", fatal)
+        assert score(lake, out).errors == 1
+    rows = rows_by_name(lake, out)
+    assert (
+        "crashed a worker" in rows.pop("17.png")["error"] and [row["text"] for row in rows.values()] == ["EXIT"] * 109
+    )
+    assert score(lake, out).read == 0
+    assert score(lake, out, retry_errors=True).read == 1 and rows_by_name(lake, out)["17.png"]["text"] == "EXIT"
+
+
+def test_a_sample_with_decoders_estimates_the_rest_and_is_logged(shards, tmp_path):
+    scored = score(shards, str(tmp_path), sample=10, fleet=Fleet(decoders=1), lexicon=["market"])
+    assert (scored.images, scored.read, scored.left) == (32, 10, 22) and scored.seconds_left > 0
+    assert {row["text"] for row in rows_by_name(shards, str(tmp_path)).values()} <= {"market", ""}
+    client = tracking.connect()
+    [logged] = client.search_runs([tracking.experiment_id(client)], f"params.out = '{tmp_path}'")
+    assert (logged.data.metrics["read"], logged.data.params["model"]) == (10, scored.model)
 
 
 def test_evaluating_a_model_takes_the_test_split(shards):

@@ -32,7 +32,7 @@ def lease(folder: str) -> Iterator[Callable[[], None]]:
         for number in count(1):
             if released.wait(_BEAT_SECONDS):
                 return
-            with suppress(OSError):
+            with suppress(Exception):  # A store that is away stops every other job too.
                 if holder().startswith(own):
                     files.write_bytes(location, f"{own} {number}".encode())
 

@@ -1,0 +1,37 @@
+"""spot serve."""
+
+import signal
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from jobs.commands.options import Characters, Lexicon, Lines, MinScore, Model, Size, reading_options
+from jobs.terminal import note
+
+
+def serve(
+    model: Model = "glass-fast",
+    host: Annotated[str, typer.Option(help="Any but loopback needs $SPOT_API_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    min_replicas: Annotated[int, typer.Option(min=1)] = 1,
+    max_replicas: Annotated[int | None, typer.Option(min=1, help="Default: all that the cluster can hold.")] = None,
+    gpus: Annotated[float | None, typer.Option(help="For each replica, from 0 to 1. Default: 1 if any.")] = None,
+    min_score: MinScore = None,
+    size: Size = None,
+    characters: Characters = None,
+    lexicon: Lexicon = None,
+    lines: Lines = False,
+) -> None:
+    """Serve a model over HTTP, with a web page. It follows a registry alias. Ctrl-C stops it."""
+    from pipelines.fleet import Fleet
+    from pipelines.serve import serving
+
+    fleet = Fleet(min_workers=min_replicas, max_workers=max_replicas, gpus=gpus)
+    options = reading_options(min_score, size, characters, lexicon, lines)
+    with suppress(KeyboardInterrupt), serving(model, host, port, fleet, **options) as url:
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.default_int_handler)
+        note(f"Serving {model} at {url} (POST /v1/read; the API is described at /docs)")
+        while True:
+            signal.pause()

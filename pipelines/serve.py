@@ -1,0 +1,75 @@
+"""Runs the HTTP service on the embedded Ray, or on the cluster at $RAY_ADDRESS."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Unpack
+
+from pipelines import cluster
+from pipelines.fleet import Fleet
+from pipelines.registry import find_model, load_spotter
+from pipelines.serving.guard import TOKEN_VARIABLE, is_loopback
+from spotting import SpotError, files
+from spotting.models.folder import DEFAULT_MODEL, SHIPPED
+from spotting.options import OptionValues
+
+_MOST_THREADS = 4  # for a replica; its Python work holds the GIL
+
+
+@contextmanager
+def serving(
+    model: str = DEFAULT_MODEL,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    fleet: Fleet = Fleet(),  # noqa: B008
+    **options: Unpack[OptionValues],
+) -> Iterator[str]:
+    """Gives the service's URL once it answers, and stops it afterwards."""
+    if not is_loopback(host) and not os.environ.get(TOKEN_VARIABLE):
+        raise SpotError(f"serving on {host} needs an API token; set {TOKEN_VARIABLE}")
+    folder = find_model(model)
+    load_spotter(str(folder.path), device="cpu", **options)
+    if not os.environ.get("RAY_ADDRESS"):
+        _require_free(host, port)
+    from ray import serve
+
+    from pipelines.serving.deployment import APPLICATION, Settings, build
+
+    resources = cluster.connect()
+    if not model.startswith("models:/") and folder.path != SHIPPED / model:
+        cluster.require_visible(resources, model := files.absolute(model), "the model")
+    on_gpus = resources.most_gpus > 0 if fleet.gpus is None else fleet.gpus > 0
+    threads = fleet.threads or (
+        None
+        if on_gpus
+        else min(_MOST_THREADS, resources.smallest_node_cpus, max(resources.most_cpus // fleet.min_workers, 1))
+    )
+    fleet = Fleet(
+        min_workers=fleet.min_workers, max_workers=fleet.max_workers, gpus=fleet.gpus, threads=threads
+    ).fitted(resources)
+    sizes = {
+        "threads": fleet.threads,
+        "gpus": fleet.gpus,
+        "min_replicas": fleet.min_workers,
+        "max_replicas": fleet.max_workers,
+    }
+    settings = Settings.model_validate({"model": model, "options": options, **sizes})
+    logging.getLogger("ray.serve").setLevel(logging.CRITICAL)
+    serve.start(http_options={"host": host, "port": port})
+    try:
+        try:
+            serve.run(build(settings), name=APPLICATION)
+        except RuntimeError as error:
+            raise SpotError(f"{model} cannot be served: {str(error).strip().splitlines()[-1]}") from error
+        yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    finally:
+        serve.shutdown() if resources.is_embedded else serve.delete(APPLICATION)
+
+
+def _require_free(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise SpotError(f"cannot listen on {host}, port {port}: {os.strerror(error.errno or 0)}") from error
