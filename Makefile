@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-long lint format
+.PHONY: setup demo test test-long test-cluster lint format
 
 setup: .venv/installed
 
@@ -18,6 +18,12 @@ test: setup
 
 test-long: setup
 	$(BIN)/pytest --quiet -m long
+
+# Where it may, this runs in a network of its own: PyTorch's rendezvous listens on every interface.
+ALONE = $(shell unshare --net ip link set lo up 2>/dev/null && echo "unshare --net sh tests/jobs/watched.sh .venv/network")
+
+test-cluster: setup
+	$(ALONE) $(BIN)/pytest --quiet -m cluster
 
 lint: setup
 	$(BIN)/ruff check .

@@ -6,7 +6,14 @@ import pytest
 from hypothesis import settings
 
 # Before `pipelines` is imported: tests never touch the developer's cluster, tracking server or cloud account.
-for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "SPOT_STORAGE", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+for name in (
+    "RAY_ADDRESS",
+    "MLFLOW_TRACKING_URI",
+    "SPOT_STORAGE",
+    "SPOT_API_TOKEN",
+    "AWS_PROFILE",
+    "AWS_SESSION_TOKEN",
+):
     os.environ.pop(name, None)
 _HOME = tempfile.TemporaryDirectory(prefix="spot-tests-", ignore_cleanup_errors=True)
 os.environ |= {

@@ -1,8 +1,11 @@
 """Fixtures draw known text, so the answers are known and no binary is committed."""
 
+import contextlib
 import os
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +52,11 @@ def write_signs(folder: Path, split: str, signs) -> None:
 
 
 def environment(**changes) -> dict[str, str]:
-    return os.environ | {name: str(value) for name, value in changes.items()}
+    # MLflow writes the store in use into this process's environment.
+    own = {
+        name: value for name, value in os.environ.items() if name not in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
+    }
+    return own | {name: str(value) for name, value in changes.items()}
 
 
 def write_icdar(folder: Path, count: int) -> Path:
@@ -82,3 +89,32 @@ class Recorder:
 
 def spot(*arguments, **options) -> subprocess.CompletedProcess:
     return subprocess.run([SPOT, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def eventually(check, seconds: float) -> None:
+    """Waits until `check` is true. Until the deadline, an error counts as not yet."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(Exception):
+            if check():
+                return
+        time.sleep(0.2)
+    assert check()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@contextlib.contextmanager
+def served(*arguments, **variables):
+    """`spot serve`'s URL and process. It must stop cleanly, having said one line."""
+    command = [SPOT, "serve", "--port", str(port := free_port()), *arguments]
+    with subprocess.Popen(command, env=environment(**variables), stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert (line := process.stderr.readline()).startswith("Serving"), line
+            yield f"http://127.0.0.1:{port}", process
+        finally:
+            process.terminate()
+        assert (ending := (process.wait(60), process.stderr.read())) == (0, ""), ending

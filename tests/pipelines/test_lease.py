@@ -1,5 +1,5 @@
 import pytest
-from pipelines.lease import lease
+from pipelines.scoring.lease import lease
 
 from pipelines.scoring import lease as leases
 from spotting import SpotError, files

@@ -1,0 +1,276 @@
+"""From labels to a served model and back, through the commands and HTTP."""
+
+import io
+import json
+import random
+import shutil
+import socket
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import mlflow
+import numpy as np
+import pandas as pd
+import polars as pl
+import psutil
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from pipelines import tracking
+from pipelines.registration import register
+from pipelines.serving.guard import MAX_BODY
+from spotting import images
+from spotting.models.folder import WEIGHTS, ModelFolder
+from spotting.training.run import Run
+from tests import helpers
+from tests.helpers import eventually, free_port, served, sign, spot
+
+IMAGE = images.encode(np.asarray(sign({(110, 50): "MARKET", (290, 50): "4711", (200, 140): "Bakery"})[0]))
+TOKEN = "a token for tests"
+BRIEF = ["--steps=3", "--set=images_per_step=2", "--set=words_per_step=8", "--set=image_size=128"]
+
+
+@pytest.fixture(scope="module")
+def service():
+    with served(SPOT_API_TOKEN=TOKEN) as (url, process), httpx.Client(base_url=url, timeout=60) as client:
+        client.headers["Authorization"], client.process = f"Bearer {TOKEN}", process
+        yield client
+
+
+def test_raw_bytes_and_forms_give_pythons_words(service, spotter):
+    expected = spotter.read(IMAGE).to_row()
+    assert expected["text"] == "MARKET 4711\nBakery"
+    assert service.post("/v1/read", content=IMAGE).json() == expected
+    assert service.post("/v1/read", files={"image": ("../é.txt", IMAGE)}).json() == expected
+    assert service.get("/healthz").json()["model"] == expected["model"]
+    assert 'spot_requests_total{model="glass-fast@' in service.get("/metrics").text
+    assert (
+        "multipart/form-data"
+        in service.get("/openapi.json").json()["paths"]["/v1/read"]["post"]["requestBody"]["content"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"characters": "0123456789"}, "4711"),
+        ({"lexicon": ["Markets", "bakery"]}, "Markets\nbakery"),
+        ({"min_score": 1}, ""),
+        ({"size": 640, "lines": True}, "MARKET 4711\nBakery"),
+    ],
+)
+def test_options_mean_the_same_in_python_the_command_and_http(service, spotter, tmp_path, options, text):
+    (tmp_path / "sign.jpg").write_bytes(IMAGE)
+    (tmp_path / "words.txt").write_text("\ufeffMarkets\r\nbakery\r\n")
+    given = options | ({"lexicon": tmp_path / "words.txt"} if "lexicon" in options else {})
+    flags = [f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}") for name, value in given.items()]
+    expected = spotter.read(IMAGE, **options).to_row()
+    assert expected["text"] == text
+    assert service.post("/v1/read", content=IMAGE, params=options).json() == expected
+    assert json.loads(spot("read", tmp_path / "sign.jpg", "--json", *flags).stdout)["words"] == expected["words"]
+
+
+def test_refusals_give_their_reason(service, tmp_path):
+    (tmp_path / "sign.jpg").write_bytes(IMAGE)
+    refused = [
+        ({"content": b""}, 400, "empty"),
+        ({"content": str(tmp_path / "sign.jpg")}, 400, "not an image"),
+        ({"content": IMAGE[:900]}, 400, "damaged"),
+        ({"content": IMAGE, "params": {"url": "x"}}, 400, "url"),
+        ({"content": IMAGE, "params": {"min_score": "nan"}}, 400, "min_score"),
+        ({"files": [("a", IMAGE), ("b", IMAGE)]}, 400, "one image"),
+        ({"content": b"--x", "headers": {"content-type": "multipart/form-data"}}, 400, "one image"),
+        ({"content": IMAGE, "headers": {"authorization": "Bearer wrong"}}, 401, "token"),
+        ({"content": bytes(MAX_BODY + 1)}, 413, "64 MiB"),
+        ({"content": iter([bytes(2**20)] * 65)}, 413, "64 MiB"),
+    ]
+    for request, status, reason in refused:
+        reply = service.post("/v1/read", **request)
+        assert reply.status_code == status and reason in reply.json()["error"] and reply.json()["model"]
+
+
+def mixed_load(service, count, clients):
+    """Statuses by whether the image was good."""
+
+    def call(number):
+        is_good = random.Random(number).random() < 0.6
+        reply = service.post("/v1/read", content=IMAGE if is_good else IMAGE[: number % 900])
+        assert reply.status_code != 200 or reply.json()["text"] == "MARKET 4711\nBakery"
+        return is_good, reply.status_code
+
+    with ThreadPoolExecutor(clients) as pool:
+        return Counter(pool.map(call, range(count)))
+
+
+def test_bad_and_cancelled_requests_cost_the_others_nothing(service):
+    head = f"POST /v1/read HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {len(IMAGE)}\r\n\r\n"
+    for sent in [len(IMAGE), 100] * 30:
+        with socket.create_connection((service.base_url.host, service.base_url.port)) as connection:
+            connection.sendall(head.encode() + IMAGE[:sent])
+            time.sleep(0.01)
+    eventually(lambda: "spot_requests_in_flight 0.0" in service.get("/metrics").text, 20)
+    assert set(mixed_load(service, 120, 12)) == {(True, 200), (False, 400)}
+
+
+def test_overload_gets_503_while_health_checks_pass(service):
+    head = f"POST /v1/read HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 9\r\n\r\n"
+    slow = [socket.create_connection((service.base_url.host, service.base_url.port)) for _ in range(40)]
+    for connection in slow:
+        connection.sendall(head.encode())
+    eventually(lambda: service.post("/v1/read", content=IMAGE).status_code == 503, 20)
+    assert service.get("/healthz").is_success
+    for connection in slow:
+        connection.close()
+    eventually(lambda: service.post("/v1/read", content=IMAGE).is_success, 20)
+
+
+def test_every_process_listens_on_loopback_only(service):
+    processes = psutil.Process(service.process.pid).children(recursive=True)
+    hosts = {one.laddr.ip for process in processes for one in process.net_connections() if one.status == "LISTEN"}
+    assert hosts and hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_another_address_needs_a_token():
+    done = spot("serve", "--host", "0.0.0.0", "--port", free_port())
+    assert done.returncode == 1 and "needs an API token" in done.stderr
+
+
+def test_the_page_shows_and_copies_words_as_text(service):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    sign({(200, 60): "MARKET"})[0].save(picture := io.BytesIO(), "PNG")
+    markup, asked = "<img src=x onerror=document.title='run'>", []
+    with sync_playwright() as playwright:
+        quiet = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+        page = browser.new_context(permissions=["clipboard-read"]).new_page()
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(str(service.base_url))
+        drop = """bytes => {
+            const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File([new Uint8Array(bytes)], "sign.png"));
+            document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+        }"""
+        page.evaluate(drop, list(picture.getvalue()))
+        page.fill("#token", TOKEN)
+        page.press("#token", "Enter")
+        expect(page.locator("#words td").first).to_have_text("MARKET", timeout=30_000)
+        expect(page.locator("polygon")).to_have_count(1)
+        page.click("#copy-text")
+        assert page.evaluate("navigator.clipboard.readText()") == "MARKET"
+        page.click("#copy-json")
+        row = json.loads(page.evaluate("navigator.clipboard.readText()"))
+
+        row["words"][0]["text"] = markup
+        page.route("**/v1/read", lambda route: route.fulfill(json=row), times=1)
+        page.set_input_files("#file", {"name": "again.png", "mimeType": "image/png", "buffer": picture.getvalue()})
+        expect(page.locator("#words td").first).to_have_text(markup)
+        assert page.locator("img").count() == 0 and page.title() == "spotting"
+        page.set_input_files("#file", {"name": "<b>.png", "mimeType": "image/png", "buffer": b"none"})
+        expect(page.locator("#status")).to_have_text("<b>.png: not an image in a known format")
+    assert all(url.removeprefix("blob:").startswith(str(service.base_url)) for url in asked)
+
+
+@pytest.fixture(scope="module")
+def registered(tmp_path_factory):
+    """Versions 1 and 3 of `signs` are gentle fine-tunes; version 2 is ruined."""
+    folder = tmp_path_factory.mktemp("team")
+    environment = helpers.environment(SPOT_HOME=folder)
+
+    def run(*arguments, status=0):
+        done = spot(*arguments, env=environment)
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr
+
+    run("prepare", "icdar", helpers.write_icdar(folder / "train", 40), folder / "shards")
+    tune = ["train", "glass-fast", "--from=glass-fast", "--data", folder / "shards", "--set=name=signs", *BRIEF]
+    said = []
+    for change in (["learning_rate=1e-6"], ["learning_rate=1", "export=false"], ["learning_rate=2e-6", "export=false"]):
+        settings = [f"--set={one}" for one in change]
+        run(*tune, *settings, "--local")
+        said.append(run(*tune, *settings))
+    return folder, run, said
+
+
+def test_a_fine_tune_says_how_it_compares_and_a_worse_one_is_marked(registered):
+    _, run, said = registered
+    assert all("before" in one and "after" in one for one in said)
+    assert ["is worse than glass-fast@" in one for one in said] == [False, True, False]
+    versions = json.loads(run("models", "--json"))
+    assert [one["against_start"] for one in versions] == ["no worse", "worse", "no worse"]
+    assert all(one["run_id"] and one["data"] and one["val/end_to_end_hmean"] for one in versions)
+
+
+def test_python_read_score_pyfunc_and_http_give_the_same_words(service, spotter, tmp_path):
+    (lake := tmp_path / "lake").mkdir()
+    (lake / "sign.jpg").write_bytes(IMAGE)
+    recipe = helpers.tiny_recipe(name="shipped")
+    ModelFolder.find("glass-fast").copy_to((copy := Run.open(recipe, [], None, None, str(tmp_path))).model)
+    copy.note(scores={})
+    spot("score", lake, tmp_path / "out")
+    pyfunc = mlflow.pyfunc.load_model(register(copy, tracking.TrackedRun(copy)))
+    expected = spotter.read(IMAGE).to_row()["words"]
+    assert len(expected) == 3
+    assert json.loads(spot("read", lake, "--json").stdout)["words"] == expected
+    assert pl.read_parquet(tmp_path / "out/*.parquet")["words"].to_list() == [expected]
+    assert pyfunc.predict(pd.DataFrame({"image": [IMAGE]}))["words"].to_list() == [expected]
+    assert service.post("/v1/read", content=IMAGE).json()["words"] == expected
+
+
+@pytest.mark.timeout(900)
+def test_promotion_and_rollback_go_live_under_load_with_no_failed_request(registered):
+    folder, run, _ = registered
+    assert "@production is version 1" in run("promote", "signs/1")
+    assert "stays with version 1" in run("promote", "signs/2", status=1)
+    replies, is_over = [], threading.Event()
+
+    def load(url):
+        with httpx.Client(base_url=url, timeout=60) as client:
+            while not is_over.wait(0.1):
+                reply = client.post("/v1/read", content=IMAGE)
+                replies.append((reply.status_code, reply.headers["x-model"], reply.json()["model"]))
+
+    def serves(version):
+        eventually(lambda: {reply[1] for reply in replies[-6:]} == {f"models:/signs/{version}"}, 90)
+
+    with served("--model", "models:/signs@production", SPOT_HOME=folder) as (url, _), ThreadPoolExecutor(3) as pool:
+        clients = [pool.submit(load, url) for _ in range(3)]
+        try:
+            serves(1)
+            assert "@production is version 3" in run("promote", "signs")
+            serves(3)
+            assert "@production is version 1" in run("promote", "signs", "--rollback")
+            serves(1)
+            assert "no earlier holder" in run("promote", "signs", "--rollback", status=1)
+
+            store = mlflow.MlflowClient(*[f"sqlite:///{folder}/mlflow.db"] * 2)
+            stored = Path(store.get_model_version_download_uri("signs", "2").removeprefix("file://"))
+            next(stored.rglob(WEIGHTS)).write_bytes(b"damaged")
+            store.set_registered_model_alias("signs", "production", "2")
+            eventually(lambda: "does not load" in httpx.get(f"{url}/healthz").json()["warning"], 60)
+            (folder / "mlflow.db").write_bytes(b"MLflow is down")
+            eventually(lambda: "registry" in httpx.get(f"{url}/healthz").json()["warning"], 60)
+            serves(1)
+            assert httpx.post(f"{url}/v1/read", content=IMAGE, headers={"Host": "rebound.example"}).status_code == 403
+        finally:
+            is_over.set()
+        for client in clients:
+            client.result()
+    assert {reply[0] for reply in replies} == {200} and len({reply[1:] for reply in replies}) == 2
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_ten_thousand_mixed_requests_leave_memory_flat(service):
+    def memory():
+        return sum(one.memory_info().rss for one in psutil.Process(service.process.pid).children(recursive=True))
+
+    outcomes, warm = mixed_load(service, 2000, 32), memory()
+    outcomes += mixed_load(service, 8000, 32)
+    print(outcomes, warm >> 20, memory() >> 20)
+    assert set(outcomes) <= {(True, 200), (False, 400), (True, 503), (False, 503)} and outcomes[True, 200] > 2000
+    assert memory() < 1.05 * warm
