@@ -34,7 +34,7 @@ def read_crop(engine: GraphEngine, charset: str, crop: np.ndarray) -> str:
     context = engine.run("detector", resized(crop, WIDTH, HEIGHT)[None])[1][0].transpose(1, 2, 0)
     found = Found(whole(WIDTH, HEIGHT), curved=np.zeros(1, bool), scores=np.ones(1), certainty=np.full(1, np.inf))
     look = Look(crop, context, found, whole(*crop.shape[1::-1]))
-    return "".join(word.text for word in Speller(engine, charset, crop, Options()).read(look))
+    return "".join(word.text for word in Speller(engine, charset, crop, Options()).read([look])[0])
 
 
 def folded(text: str) -> str:

@@ -27,7 +27,7 @@ import boto3
 import psutil
 
 BUCKET = "spotting"
-_START_SECONDS = 180
+_START_SECONDS, _OBJECT_STORE = 180, 2**29
 _SEARCHED = os.pathsep.join(
     [str(Path(sys.executable).parent), os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")]
 )
@@ -40,7 +40,8 @@ def _program(name: str) -> str:
 
 
 class LocalCluster(contextlib.AbstractContextManager):
-    def __init__(self) -> None:
+    def __init__(self, only_s3: bool = False) -> None:
+        self._only_s3 = only_s3
         # Ray's sockets need short paths.
         self.folder, self._processes, self._ports = Path(tempfile.mkdtemp(prefix="spot-")), {}, set()
         self.folder.chmod(0o711)
@@ -66,11 +67,13 @@ class LocalCluster(contextlib.AbstractContextManager):
     def __enter__(self) -> "LocalCluster":
         try:
             self._start_s3()
+            self._wait("s3", self._create_bucket)
+            if self._only_s3:
+                return self
             self._start_mlflow(self._start_postgres())
             self._start_head()
             for name in ("node1", "node2"):
                 self.start_node(name)
-            self._wait("s3", self._create_bucket)
             self._wait("mlflow", lambda: urllib.request.urlopen(f"{self.environment['MLFLOW_TRACKING_URI']}/health"))
         except BaseException:
             self.__exit__()
@@ -155,27 +158,21 @@ class LocalCluster(contextlib.AbstractContextManager):
         address = ["--host", "127.0.0.1", "--port", self._mlflow, "--workers", 1]
         self._start("mlflow", "mlflow", "server", *stores, *address, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
 
-    def _start_ray(self, name: str, *options: object) -> None:
-        (self.folder / name).mkdir(0o700, exist_ok=True)
-        # Without this file, Ray asks cloud metadata services where it runs.
-        (self.folder / name / "ray_bootstrap_config.yaml").write_text("{}\n")
-        ports = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
-        shared = ["--block", "--node-ip-address=127.0.0.1", f"--object-store-memory={2**29}", "--num-gpus=0", *ports]
-        self._start(name, "ray", "start", *shared, *options)
-
     def _start_head(self) -> None:
+        (self.folder / "head").mkdir(0o700)
+        # Without this file, Ray asks cloud metadata services where it runs.
+        (self.folder / "head/ray_bootstrap_config.yaml").write_text("{}\n")
         quick_to_notice = json.dumps({"health_check_period_ms": 1000, "health_check_initial_delay_ms": 1000})
-        ports = [
-            f"--port={self._gcs}",
-            f"--dashboard-port={self._jobs}",
-            f"--ray-client-server-port={self.free_port()}",
-        ]
-        self._start_ray("head", "--head", "--num-cpus=0", *ports, f"--system-config={quick_to_notice}")
+        options = ["--head", "--block", "--node-ip-address=127.0.0.1", f"--system-config={quick_to_notice}"]
+        options += ["--num-cpus=0", "--num-gpus=0", f"--object-store-memory={_OBJECT_STORE}"]
+        options += [f"--port={self._gcs}", f"--dashboard-port={self._jobs}", "--dashboard-agent-listen-port=0"]
+        options += [f"--ray-client-server-port={self.free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
+        self._start("head", "ray", "start", *options)
         self._wait("head", lambda: self._has_started("head"))
 
     def start_node(self, name: str) -> None:
         (self.folder / f"{name}.log").unlink(missing_ok=True)
-        self._start_ray(name, f"--address={self.environment['RAY_ADDRESS']}", "--num-cpus=2")
+        self._start(name, sys.executable, Path(__file__).absolute(), "--node", self.environment["RAY_ADDRESS"])
         self._wait(name, lambda: self._has_started(name))
 
     def _has_started(self, name: str) -> None:
@@ -205,7 +202,19 @@ class LocalCluster(contextlib.AbstractContextManager):
         self._processes.pop(name).wait()
 
 
-if __name__ == "__main__":
+def _run_node(address: str) -> None:
+    """`ray start` refuses to add a node to a cluster that is kept on loopback, so this does what it would."""
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    sizes = {"num_cpus": 2, "num_gpus": 0, "object_store_memory": _OBJECT_STORE}
+    ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
+    node = Node(RayParams(gcs_address=address, node_ip_address="127.0.0.1", temp_dir=os.getcwd(), **sizes, **ports))
+    print("Ray runtime started", node.node_id, flush=True)
+    signal.pause()
+
+
+def _run_cluster() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), LocalCluster() as cluster:
         (settings := cluster.folder / "env").touch(0o600)
@@ -214,3 +223,7 @@ if __name__ == "__main__":
         )
         print(f"source {settings}", flush=True)
         signal.pause()
+
+
+if __name__ == "__main__":
+    _run_node(sys.argv[2]) if sys.argv[1:2] == ["--node"] else _run_cluster()

@@ -65,6 +65,18 @@ def described(nodes: list[dict[str, float]], groups: list[tuple[dict[str, float]
     return Cluster(now[0], now[1], smallest, len(nodes), is_embedded, cpus, gpus, per_gpu)
 
 
+def pin_ray_data_here() -> None:
+    """Ray Data pins helpers that the whole cluster shares to the node that first uses it.
+
+    If that is a training worker's node and it is lost, every later job fails, so the driver goes first.
+    """
+    from ray.data._internal.execution.node_trackers.actor_location import get_or_create_actor_location_tracker
+    from ray.data._internal.stats import get_or_create_stats_actor
+    from ray.data._internal.stats_summary_actor import _get_or_create_stats_summary_actor
+
+    get_or_create_actor_location_tracker(), get_or_create_stats_actor(), _get_or_create_stats_summary_actor()
+
+
 def beside_driver() -> dict[str, Any]:
     """Ray options for a helper that must last as long as the job does."""
     return {"num_cpus": 0, "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}

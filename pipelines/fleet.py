@@ -13,7 +13,7 @@ _MOST_THREADS = 8
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fleet:
-    """None is chosen to suit the cluster: a worker for each GPU that it can have, or else for each core."""
+    """None is chosen to suit the cluster: up to four workers for each GPU, or else one for each core."""
 
     min_workers: int = 1
     max_workers: int | None = None
@@ -27,7 +27,18 @@ class Fleet:
 
     def fitted(self, cluster: "Cluster") -> "Fleet":
         """With every choice made. A request that the cluster can never meet is refused."""
-        gpus = float(cluster.most_gpus > 0) if self.gpus is None else self.gpus
+        gpus = self.gpus
+        if gpus is None:
+            # One process cannot keep a GPU busy: its Python work holds the GIL.
+            gpus = (
+                0
+                if not cluster.most_gpus
+                else 0.25
+                if cluster.cpus_per_gpu >= 8
+                else 0.5
+                if cluster.cpus_per_gpu >= 4
+                else 1
+            )
         if gpus > 1 or gpus < 0:
             raise SpotError(f"a worker uses from 0 to 1 GPU, not {gpus}")
         cpus = cluster.most_cpus - self.decoders

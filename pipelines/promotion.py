@@ -90,8 +90,8 @@ def _remember(client: mlflow.MlflowClient, name: str, alias: str, versions: list
 
 
 def _training_data(client: mlflow.MlflowClient, version: ModelVersion) -> list[str]:
-    used = client.get_run(version.run_id).inputs.dataset_inputs if version.run_id else []
-    if not used:
+    inputs = client.get_run(version.run_id).inputs if version.run_id else None
+    if not (used := inputs.dataset_inputs if inputs else []):
         raise SpotError(f"{version.name}/{version.version} was trained without shards; give --data to compare it on")
     return [json.loads(one.dataset.source)["uri"] for one in used]
 

@@ -18,7 +18,16 @@ from spotting.geometry import RotatedBox
 from spotting.models.folder import ModelFolder
 from spotting.training.run import Run
 
-_READING_NEEDS = ("fsspec", "numpy", "opencv-python-headless", "openvino", "pandas", "pillow", "pillow-heif", "shapely")
+_READING_NEEDS: tuple[str, ...] = (
+    "fsspec",
+    "numpy",
+    "opencv-python-headless",
+    "openvino",
+    "pandas",
+    "pillow",
+    "pillow-heif",
+)
+_READING_NEEDS += ("shapely", "simplejpeg")
 _WORD = Object(
     [
         Property("text", DataType.string),

@@ -41,6 +41,8 @@ def train(run: Run, reporter: Reporter, workers: int | None = None, pause_after:
     cluster.require_shared(resources, run.folder, "the run (--storage)")
     for location in (*(shards.location for shards in run.data), *chain(*astuple(run.recipe.assets))):
         cluster.require_visible(resources, location, "data and assets")
+    if resources.has_several_nodes:
+        cluster.pin_ray_data_here()
     tracked = tracking.TrackedRun(run)
     tracked.client.update_run(tracked.id, "RUNNING")
     status = "FAILED"
@@ -139,7 +141,7 @@ def _attempt(run: Run, queue: Queue, workers: int, pause_after: float) -> Except
             name=uuid.uuid4().hex[:12],
             storage_path=storage,
             storage_filesystem=None if files.is_local(run.folder) else PyFileSystem(FSSpecHandler(fs)),
-            failure_config=FailureConfig(controller_failure_limit=_WAITS_FOR_NODES),
+            failure_config=FailureConfig(controller_failure_limit=_WAITS_FOR_NODES),  # type: ignore[call-arg]
         ),
     )
     try:

@@ -53,28 +53,21 @@ def draw_marks(image: np.ndarray, marks: Iterable[Mark], longest_side: int | Non
 
 def with_attention(image: np.ndarray, words: Iterable[Word]) -> np.ndarray:
     """MANGO's equation 10: every word's mask for its k-th character, summed and tinted in the k-th colour."""
-    tints, (height, width) = np.zeros((*image.shape[:2], 4), np.uint8), image.shape[:2]
+    tints = np.zeros((*image.shape[:2], 4), np.uint8)
     for attention in filter(None, (word.attention for word in words)):
         count, rows, columns = attention.masks.shape
         masks = attention.masks / (attention.masks.max((1, 2), keepdims=True) + 1e-6)
         strength = masks.sum(0)[..., None]
         colours = np.einsum("khw,kc->hwc", masks, np.resize(_ATTENTION_COLOURS, (count, 3))) / (strength + 1e-6)
         tile = np.dstack([colours, 150 * strength.clip(0, 1)]).astype(np.uint8)
-        frame = upright((0, 0), (columns, rows))
-        matrix = cv2.getPerspectiveTransform(*(part.astype(np.float32) for part in (frame, attention.corners)))
-        (left, top), (right, bottom) = (
-            corner.clip(0, (width, height)).astype(int).tolist()
-            for corner in (attention.corners.min(0), attention.corners.max(0))
-        )
-        if right > left and bottom > top:
-            laid, region = (
-                warp(tile, translation(-left, -top) @ matrix, 1, (right - left, bottom - top)),
-                tints[top:bottom, left:right],
-            )
+        corners = attention.corners.astype(np.float32)
+        (left, top), (right, bottom) = np.clip([corners.min(0), corners.max(0)], 0, image.shape[1::-1]).astype(int)
+        if (region := tints[top:bottom, left:right]).size:
+            matrix = cv2.getPerspectiveTransform(upright((0, 0), (columns, rows)).astype(np.float32), corners)
+            laid = warp(tile, translation(-left, -top) @ matrix, 1, region.shape[1::-1])
             np.copyto(region, laid, where=laid[..., 3:] > region[..., 3:])
-    return np.asarray(
-        Image.alpha_composite(Image.fromarray(image).convert("RGBA"), Image.fromarray(tints)).convert("RGB")
-    )
+    tinted = Image.alpha_composite(Image.fromarray(image).convert("RGBA"), Image.fromarray(tints))
+    return np.asarray(tinted.convert("RGB"))
 
 
 def contact_sheet(pictures: list[Image.Image], columns: int = 3) -> Image.Image:

@@ -78,6 +78,14 @@ def decode(content: bytes, *, as_stored: bool = False) -> np.ndarray:
         return to_rgb(picture)
 
 
+def is_plain_jpeg(content: bytes) -> bool:
+    """Whether any JPEG decoder shows it as `decode` would: upright, in colour or grey, and not cut short."""
+    if not (content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9")):
+        return False
+    with _opened(content) as picture:
+        return picture.mode in ("RGB", "L") and picture.getexif().get(ExifTags.Base.Orientation, 1) == 1
+
+
 def checked_size(content: bytes) -> tuple[int, int]:
     """The stored width and height of a file that decodes to its end."""
     with _opened(content) as picture:

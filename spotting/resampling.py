@@ -1,6 +1,13 @@
-"""Resampling arrays with OpenCV, in the coordinates of `spotting.geometry`."""
+"""Resampling arrays with OpenCV, in the coordinates of `spotting.geometry`.
+
+`models.sampling` adds the forms for tensors, so that one reading pipeline runs on a CPU and on a GPU.
+"""
 
 import math
+import sys
+from collections.abc import Iterable
+from functools import singledispatch
+from typing import Any
 
 import cv2
 import numpy as np
@@ -8,13 +15,41 @@ import numpy as np
 from spotting import outlines
 from spotting.geometry import RotatedBox, rotation, scaling, transform, translation
 
+Picture = Any
+"""(height, width, channels): an array, or a tensor on an engine's device."""
+
+
+def assembled(width: int, height: int, parts: Iterable[tuple[int, int, Picture]]) -> Picture:
+    """A black picture with each part laid at its x and y."""
+    whole = None
+    for x, y, part in parts:
+        if whole is None:
+            shape = (height, width, part.shape[2])
+            whole = np.zeros(shape, part.dtype) if isinstance(part, np.ndarray) else part.new_zeros(shape)
+        whole[y : y + part.shape[0], x : x + part.shape[1]] = part
+    return whole
+
+
+def padded(picture: Picture, multiple: int) -> Picture:
+    height, width = (-(-side // multiple) * multiple for side in picture.shape[:2])
+    return picture if picture.shape[:2] == (height, width) else assembled(width, height, [(0, 0, picture)])
+
+
+def concatenated(pictures: list[Picture]) -> Picture:
+    return np.concatenate(pictures) if isinstance(pictures[0], np.ndarray) else sys.modules["torch"].cat(pictures)
+
+
+def on_host(picture: Picture) -> np.ndarray:
+    return picture if isinstance(picture, np.ndarray) else picture.contiguous().cpu().numpy()
+
 
 def halved(image: np.ndarray) -> np.ndarray:
     height, width = (max(1, side // 2) for side in image.shape[:2])
     return cv2.resize(image[: height * 2, : width * 2], (width, height), interpolation=cv2.INTER_AREA)
 
 
-def resized(image: np.ndarray, width: int, height: int) -> np.ndarray:
+@singledispatch
+def resized(image: Picture, width: int, height: int) -> Picture:
     """Halving first is as clean as area averaging, and several times faster."""
     while image.shape[1] >= 2 * width and image.shape[0] >= 2 * height:
         image = halved(image)
@@ -37,7 +72,8 @@ def turned(image: np.ndarray, angle: float) -> tuple[np.ndarray, np.ndarray]:
     return warp(image, matrix, 1, (int(size[0]), int(size[1]))), matrix
 
 
-def straightened(array: np.ndarray, regions: np.ndarray, height: int, width: int) -> np.ndarray:
+@singledispatch
+def straightened(array: Picture, regions: np.ndarray, height: int, width: int) -> Picture:
     """(N, height, width, channels): each outline's region of `array`, laid straight. Edges repeat outwards."""
     levels = outlines.pyramid_levels(regions, height)
     grids = outlines.sampling_grid(regions.astype(np.float32), *outlines.grid_weights(height, width))

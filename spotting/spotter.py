@@ -22,6 +22,8 @@ from spotting.results import Result
 from spotting.sources import Source, keep, pixels
 from spotting.threads import in_order
 
+_IMAGES_ON_A_GPU = 16  # at once; their calls share batches
+
 
 class Spotter:
     """Finds and reads words. Safe to share between threads.
@@ -48,20 +50,22 @@ class Spotter:
         *,
         device: str = "auto",
         threads: int | None = None,
+        compiled: bool = False,
         **options: Unpack[OptionValues],
     ) -> "Spotter":
         """Load a shipped model by name, or a model folder.
 
         `device` is `cpu`, `cuda` or `cuda:N`; `auto` takes a GPU where there is one. `threads` defaults to every core.
+        `compiled` puts PyTorch's stages through `torch.compile`, which takes minutes to start.
         `options` are the defaults for `read` and `read_many`: min_score, size, characters, lexicon and lines.
         """
-        spotter = cls._on(ModelFolder.find(os.fspath(model)), device, threads or usable_cores())
+        spotter = cls._on(ModelFolder.find(os.fspath(model)), device, threads or usable_cores(), compiled)
         spotter.options = Options.of(spotter.config, options)
         spotter.config = replace(spotter.config, min_score=spotter.options.min_score or 0.0)
         return spotter
 
     @classmethod
-    def _on(cls, folder: ModelFolder, device: str, cores: int) -> "Spotter":
+    def _on(cls, folder: ModelFolder, device: str, cores: int, compiled: bool) -> "Spotter":
         config = folder.config
         device = _choose_device(device)
         if device == "cpu" and folder.graphs:
@@ -73,8 +77,8 @@ class Spotter:
         from spotting.models.network import load_network, placed
         from spotting.runtime.torch_engine import TorchEngine
 
-        engine = TorchEngine(placed(load_network(folder), torch.device(device)))
-        return cls(config, folder.identity, lambda _: engine, 1 if device == "cpu" else min(cores, 8))
+        engine = TorchEngine(placed(load_network(folder), torch.device(device)), compiled=compiled)
+        return cls(config, folder.identity, lambda _: engine, 1 if device == "cpu" else _IMAGES_ON_A_GPU)
 
     def read(self, image: Source, **options: Unpack[OptionValues]) -> Result:
         """Read a path or URL, a file's bytes, a PIL image, or an array (height, width, 3) of RGB bytes.
@@ -113,13 +117,13 @@ class Spotter:
             if isinstance(source, files.Entry):
                 path, version = files.printable(source.path), source.version
                 source = images.fetch(source.path, source.size)
-            image = pixels(source)
+            image = engine.picture(source := source if isinstance(source, bytes) else pixels(source))
         except ImageError as error:
             return Result(path, self.model, version, error=str(error))
         lines = into_lines(options.corrected(self._architecture.predict(engine, image, options)))
         words = list(map(joined, lines)) if options.lines else [word for line in lines for word in line]
         text = "\n".join(" ".join(word.text for word in line) for line in lines)
-        token = None if path else keep(source if isinstance(source, bytes) else image)
+        token = None if path else keep(source)
         return Result(path, self.model, version, image.shape[1], image.shape[0], words, text, image_token=token)
 
 

@@ -24,7 +24,7 @@ def score(
     ] = None,
     min_workers: Annotated[int, typer.Option(min=1)] = 1,
     max_workers: Annotated[int | None, typer.Option(min=1, help="Default: all that the cluster can hold.")] = None,
-    gpus: Annotated[float | None, typer.Option(help="For each worker, from 0 to 1. Default: 1 if any.")] = None,
+    gpus: Annotated[float | None, typer.Option(help="For each worker, from 0 to 1. Default: by the cores.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, max=1000, help="Images in one task, at most.")] = None,
     decoders: Annotated[int, typer.Option(min=0, help="CPU workers that fetch and decode for the readers.")] = 0,
     min_score: MinScore = None,

@@ -16,7 +16,7 @@ def serve(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
     min_replicas: Annotated[int, typer.Option(min=1)] = 1,
     max_replicas: Annotated[int | None, typer.Option(min=1, help="Default: all that the cluster can hold.")] = None,
-    gpus: Annotated[float | None, typer.Option(help="For each replica, from 0 to 1. Default: 1 if any.")] = None,
+    gpus: Annotated[float | None, typer.Option(help="For each replica, from 0 to 1. Default: by the cores.")] = None,
     min_score: MinScore = None,
     size: Size = None,
     characters: Characters = None,

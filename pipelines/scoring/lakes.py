@@ -32,7 +32,7 @@ class Lake:
         self._own = files.join(out, files.META, "")
 
     def __iter__(self) -> Iterator[Entry]:
-        found = (entry for entry in self._files() if not entry.path.startswith(self._own))
+        found: Iterator[Entry] = (entry for entry in self._files() if not entry.path.startswith(self._own))
         first = list(islice(found, _PEEK))
         found, kinds = chain(first, found), {files.extension(entry.path) for entry in first if not _is_aside(entry)}
         if [entry.path for entry in first] == [self.location] and files.extension(self.location) in _LISTS:

@@ -73,19 +73,15 @@ class Plan:
 
     def sample(self, count: int) -> Chunk:
         """Waits for the whole listing, and draws from it evenly."""
-        rng, entries, draws, homes = np.random.default_rng(), [], np.zeros(0), {}
+        rng, drawn, draws = np.random.default_rng(), Chunk([], {}), np.zeros(0)
         for page in self.pages():
             own = rng.random(len(page.entries))
-            kept = np.flatnonzero(own < (draws[-1] if len(draws) == count else 1))
-            entries, draws = entries + [page.entries[at] for at in kept], np.concatenate([draws, own[kept]])
-            best = draws.argsort()[:count]
-            entries, draws, homes = [entries[at] for at in best], draws[best], homes | page.homes
-            homes = (
-                {path: homes[path] for entry in entries if (path := files.printable(entry.path)) in homes}
-                if homes
-                else {}
-            )
-        return Chunk(entries, homes)
+            if len(kept := np.flatnonzero(own < (draws[-1] if len(draws) == count else 1))):
+                entries, draws = drawn.entries + [page.entries[at] for at in kept], np.concatenate([draws, own[kept]])
+                order = draws.argsort()
+                drawn = next(Chunk([entries[at] for at in order], drawn.homes | page.homes).split(count))
+                draws = draws[order[:count]]
+        return drawn
 
 
 def _described(page: list[Entry], done: Done) -> list[Entry]:

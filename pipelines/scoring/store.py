@@ -68,7 +68,8 @@ class Done:
         keys, checks = _hashes(pl.Series(paths), pl.Series([entry.version for entry in entries], dtype=pl.String))
         starts, ends = self._keys.searchsorted(keys), self._keys.searchsorted(keys, "right")
         missing, homes = [], {}
-        for at in np.flatnonzero((starts == ends) | (self._checks[starts.clip(max=len(self._keys) - 1)] != checks)):
+        is_done = (starts < ends) & (self._checks[starts.clip(max=len(self._keys) - 1)] == checks)
+        for at in np.flatnonzero(~is_done).tolist():
             if starts[at] < ends[at]:
                 # Two paths may share a hash, so all rows under it are considered.
                 if checks[at] in self._checks[starts[at] : ends[at]]:

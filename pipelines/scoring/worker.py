@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -75,7 +75,7 @@ def _decoded(fetched: Fetched) -> Fetched:
 
 def read(spotter: Spotter, items: list[Entry] | list[Fetched]) -> Read:
     began, results = time.perf_counter(), []
-    arrived: Iterable[Fetched] = fetch(items) if isinstance(items[0], Entry) else items  # type: ignore[arg-type, assignment]
+    arrived = cast(Iterable[Fetched], fetch(cast(list[Entry], items)) if isinstance(items[0], Entry) else items)
     waiting: list[Entry] = []
 
     def readable() -> Iterator[bytes | np.ndarray]:

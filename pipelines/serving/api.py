@@ -41,7 +41,11 @@ class _Metrics:
 
 def make_api(models: Following, read: Read, token: str | None, capacity: int) -> FastAPI:
     """`capacity` requests may be read or wait to be; more are refused."""
-    api, metrics, admitted = FastAPI(title="spotting", version=version("spotting"), redoc_url=None), _Metrics(), set()
+    api, metrics, admitted = (
+        FastAPI(title="spotting", version=version("spotting"), redoc_url=None),
+        _Metrics(),
+        set[int](),
+    )
     metrics.waiting.set_function(lambda: len(admitted))
 
     async def answer(request: Request, served: Served) -> Result:
@@ -94,5 +98,5 @@ def make_api(models: Following, read: Read, token: str | None, capacity: int) ->
 
     for route, (name, kind) in _PAGE.items():
         content = (Path(__file__).with_name("page") / name).read_bytes()
-        api.add_route(f"/{route}", Response(content, 200, _PAGE_HEADERS, kind), ["GET"], include_in_schema=False)
+        api.add_route(f"/{route}", Response(content, 200, _PAGE_HEADERS, kind), ["GET"], include_in_schema=False)  # type: ignore[arg-type]
     return api

@@ -83,7 +83,7 @@ def _keep_replica_on_loopback() -> None:
     """Serve gives each replica a gRPC port on every interface, even where the rest of Ray is on loopback."""
     if is_loopback(address := ray.util.get_node_ip_address()):
         add_port = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, _: add_port(server, f"{address}:0")  # type: ignore[assignment]
+        replica.add_port_to_grpc_server = lambda server, _: add_port(server, f"{address}:0")
 
 
 def build(settings: Settings) -> serve.Application:

@@ -3,7 +3,7 @@
 import asyncio
 import ipaddress
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from fastapi import HTTPException, Request
 from starlette.datastructures import UploadFile
@@ -41,7 +41,7 @@ async def upload(request: Request) -> tuple[bytes, list[tuple[str, str]]]:
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return body, []
 
-    async def stream() -> AsyncIterator[bytes]:
+    async def stream() -> AsyncGenerator[bytes, None]:
         yield body
 
     try:

@@ -10,11 +10,11 @@ from spotting.options import OptionValues
 
 
 class ReadOptions(BaseModel, extra="forbid"):
-    min_score: float | None = Field(None, description="Drop words that score less, from 0 to 1.")
-    size: int | None = Field(None, description="Search the image with its longer side this many pixels long.")
-    characters: str | None = Field(None, description="Read only these characters.")
-    lexicon: list[str] | None = Field(None, description="Read only these words: repeated, or parted by spaces.")
-    lines: bool | None = Field(None, description="Join each line's words into one.")
+    min_score: float | None = Field(default=None, description="Drop words that score less, from 0 to 1.")
+    size: int | None = Field(default=None, description="Search the image with its longer side this many pixels long.")
+    characters: str | None = Field(default=None, description="Read only these characters.")
+    lexicon: list[str] | None = Field(default=None, description="Read only these words: repeated, or parted by spaces.")
+    lines: bool | None = Field(default=None, description="Join each line's words into one.")
 
 
 def option_values(fields: list[tuple[str, str]]) -> OptionValues:

@@ -4,13 +4,14 @@ An architecture has a NumPy side, which data workers and CPU readers use without
 and a network, whose stages an engine runs either as PyTorch modules or as exported graphs.
 """
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from spotting.errors import SpotError
 from spotting.models.config import ModelConfig
 from spotting.options import Options
+from spotting.resampling import Picture
 from spotting.results import Word
 
 if TYPE_CHECKING:
@@ -21,8 +22,14 @@ Batch = dict[str, np.ndarray]
 
 
 class Engine(Protocol):
-    def run(self, stage: str, *inputs: np.ndarray) -> list[np.ndarray]:
-        """Run one stage. The outputs are valid until the same thread runs that stage again."""
+    def picture(self, image: bytes | np.ndarray) -> Picture:
+        """A file's contents or its pixels, where this engine works on them."""
+
+    def run(self, stage: str, *inputs: Picture, exact: bool = False) -> list[Any]:
+        """Run one stage, in 8 bits where it can unless `exact`. Feature maps may be pictures; the rest are arrays.
+
+        The outputs are valid until the same thread runs that stage again.
+        """
 
 
 class Architecture(Protocol):
@@ -35,7 +42,7 @@ class Architecture(Protocol):
     def longest_text(self, aspect: float) -> int:
         """How many characters can be learned from a box that many times as long as it is high."""
 
-    def predict(self, engine: Engine, image: np.ndarray, options: Options) -> list[Word]:
+    def predict(self, engine: Engine, image: Picture, options: Options) -> list[Word]:
         """The words of an RGB image (height, width, 3), in any order."""
 
 

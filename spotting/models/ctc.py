@@ -23,20 +23,19 @@ def decode(probabilities: np.ndarray, charset: str) -> tuple[list[str], np.ndarr
     Doubt about case alone does not count, since a sign's capitals and small letters often have the same shape.
     """
     count, steps, _ = probabilities.shape
-    best = probabilities.argmax(2)
-    padded = np.pad(best, ((0, 0), (1, 1)))
-    before, after = padded[:, :-2], padded[:, 2:]
-    own, blank = probabilities.max(2), probabilities[..., 0]
-    as_before, as_after = (np.take_along_axis(probabilities, side[..., None], 2)[..., 0] for side in (before, after))
-    spread = as_before * (before > 0) + as_after * (after > 0)
-    harmless = np.where(best == 0, spread * (before != after), blank * ((before == best) != (after == best)))
+    padded = np.zeros((count, steps + 2), np.int64)
+    before, best, after = padded[:, :-2], probabilities.argmax(2, padded[:, 1:-1]), padded[:, 2:]
+    rows, columns = np.arange(count)[:, None], np.arange(steps)
     twins = _other_case(charset)[best]
-    harmless += np.take_along_axis(probabilities, twins[..., None], 2)[..., 0] * (twins > 0)
+    own, as_before, as_after, as_twin = probabilities[rows, columns, np.array([best, before, after, twins])]
+    blank, spread = probabilities[..., 0], as_before * (before > 0) + as_after * (after > 0)
+    harmless = np.where(best == 0, spread * (before != after), blank * ((before == best) != (after == best)))
+    harmless += as_twin * (twins > 0)
     # A letter seen at one step may move to a blank step beside it.
-    rows, columns = np.ogrid[:count, :steps]
-    for offset, side in ((-1, before), (1, after)):
-        moved = probabilities[rows, np.clip(columns + offset, 0, steps - 1), best]
-        harmless += blank * moved * (best > 0) * (side == 0)
+    earlier, later = probabilities[
+        rows, np.array([np.maximum(columns - 1, 0), np.minimum(columns + 1, steps - 1)])[:, None], best
+    ]
+    harmless += blank * (best > 0) * (earlier * (before == 0) + later * (after == 0))
     starts = (best != before) & (best > 0)
     texts = ["".join(charset[index - 1] for index in row[new].tolist()) for row, new in zip(best, starts, strict=True)]
     return texts, np.minimum(own + harmless, 1).prod(1)

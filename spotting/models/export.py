@@ -17,12 +17,16 @@ from spotting.models.network import Stage, load_network
 
 def export_graphs(folder: ModelFolder) -> None:
     network, stored = load_network(folder), folder.weights.read_bytes()
+    ranges = quantize.calibrate(network, folder.config) if network.stages() else {}
     for name, stage in network.stages().items():
         model = _trace(network.get_submodule(name), stage)
         _point_into_weights(model.graph, f"{name}.", stored)
         (folder.path / f"{name}.onnx").write_bytes(model.SerializeToString())
         if stage.eight_bit:
-            quantize.mark(model.graph, name, network, quantize.calibrate(network, folder.config))
+            parts = tuple(f"{name}.{part}." for part in stage.eight_bit)
+            quantize.mark(
+                model.graph, name, network, {key: span for key, span in ranges.items() if key.startswith(parts)}
+            )
             (folder.path / f"{name}{EIGHT_BIT}.onnx").write_bytes(model.SerializeToString())
 
 

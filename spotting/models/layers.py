@@ -64,13 +64,22 @@ class InterleavedAttention(nn.Module):
         self.mix = nn.Conv2d(2 * channels, 2 * channels, 1)
 
     def forward(self, global_features: Tensor, local_features: Tensor) -> Tensor:
-        count, channels, height, width = local_features.shape
-        # Channels last, so that interleaving is one copy: (words, height, width, 2C).
-        joined = torch.stack([global_features.permute(0, 2, 3, 1), local_features.permute(0, 2, 3, 1)], -1).flatten(3)
-        blocks = joined.reshape(count, height * width, len(self.queries), -1).transpose(1, 2)
-        attention = (blocks @ self.queries).transpose(2, 3).softmax(3)  # (words, blocks, 1, positions)
-        summary = (attention @ blocks).reshape(count, 2 * channels, 1, 1)
-        return joined.permute(0, 3, 1, 2) + self.mix(F.relu(self.norm(summary)))
+        return self.side_by_side(global_features, local_features).unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)
+
+    def side_by_side(self, global_features: Tensor, local_features: Tensor) -> Tensor:
+        """The same values with the global channels first. Reordering weights costs less than reordering maps."""
+        joined, blocks = torch.cat([global_features, local_features], 1), len(self.queries)
+        own = torch.eye(blocks, device=joined.device)[:, :, None].expand(-1, -1, self.queries.shape[1]).flatten(1)
+        positions = joined.permute(0, 2, 3, 1).flatten(1, 2)  # (words, positions, 2C)
+        attention = (positions @ uninterleaved(own * self.queries.flatten()).T).transpose(1, 2).softmax(2)
+        summary = ((attention @ positions) * uninterleaved(own)).sum(1)
+        summary = summary.unflatten(1, (2, -1)).transpose(1, 2).flatten(1)[:, :, None, None]
+        return joined + uninterleaved(self.mix(F.relu(self.norm(summary))))
+
+
+def uninterleaved(values: Tensor) -> Tensor:
+    """Along axis 1: the even places, then the odd ones."""
+    return values.unflatten(1, (-1, 2)).transpose(1, 2).flatten(1, 2)
 
 
 class SequenceBlock(nn.Module):

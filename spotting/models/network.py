@@ -1,6 +1,7 @@
 """The PyTorch side of the model interface, and its weights on disk."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import safetensors.torch
@@ -19,10 +20,13 @@ class Stage:
 
     example: tuple[Tensor, ...]
     free_axes: tuple[tuple[int, ...], ...]  # for each input, the axes whose size varies
-    eight_bit: bool = False  # whether its 3 x 3 convolutions may run in 8 bits
+    eight_bit: tuple[str, ...] = ()  # its parts whose 3 x 3 convolutions may run in 8 bits
 
 
 class Network(nn.Module):
+    feature_outputs: ClassVar[dict[str, int]] = {"detector": 1, "glyphs": 0}
+    """Which output of a stage is a feature map, and so need not leave the device."""
+
     def forward(self, batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> dict[str, Tensor]:
         """Weighted losses by name, reading about `words` words. Every weight gets a gradient, even with no text.
 

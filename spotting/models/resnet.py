@@ -1,5 +1,7 @@
 """The full-size models' backbone."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from timm.models.resnet import Bottleneck, ResNet
@@ -14,7 +16,7 @@ class ResNetPyramid(nn.Module):
     def __init__(self, config: ModelConfig, levels: int) -> None:
         super().__init__()
         widths, self.channels = [config.channels(full) for full in (64, 128, 256, 512)], config.channels(256)
-        self.resnet = ResNet(Bottleneck, (3, 4, 6, 3), num_classes=0, channels=tuple(widths))
+        self.resnet = ResNet(Bottleneck, (3, 4, 6, 3), num_classes=0, channels=tuple(widths))  # type: ignore[arg-type]
         self.lateral = nn.ModuleList(nn.Conv2d(4 * width, self.channels, 1) for width in widths)
         self.smooth = nn.ModuleList(nn.Conv2d(self.channels, self.channels, 3, padding=1) for _ in widths[:levels])
         self._levels = levels
@@ -24,7 +26,7 @@ class ResNetPyramid(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         """From images (B, H, W, 3), 0 to 255."""
         pictures = ((images.float() - self.get_buffer("mean")) / self.get_buffer("spread")).permute(0, 3, 1, 2)
-        maps = self.resnet.forward_intermediates(pictures, indices=4, intermediates_only=True)
+        maps: Any = self.resnet.forward_intermediates(pictures, indices=4, intermediates_only=True)
         merged = [self.lateral[-1](maps[-1])]
         for level in (2, 1, 0):
             upsampled = F.interpolate(merged[0], maps[level].shape[2:]).to(merged[0].dtype)

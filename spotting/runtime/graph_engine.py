@@ -2,10 +2,12 @@
 
 import sys
 import threading
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import numpy as np
+import simplejpeg
 
+from spotting import images
 from spotting.errors import SpotError
 from spotting.models.folder import EIGHT_BIT, ModelFolder
 
@@ -33,18 +35,33 @@ class GraphEngine:
             "CPU_RUNTIME_CACHE_CAPACITY": 1500,
         }
         # Processors with bfloat16 also have 8-bit products that cannot overflow; older ones do not.
-        graphs, preferred = folder.graphs, EIGHT_BIT if has_bfloat16 else ""
-        chosen = {name: graphs.get(name + preferred, path) for name, path in graphs.items() if EIGHT_BIT not in name}
-        try:
-            self._stages = {name: core.compile_model(path, "CPU", settings) for name, path in chosen.items()}
-        except RuntimeError as error:
-            raise SpotError(f"{folder.path}: its graphs or weights are damaged") from error
+        graphs, self._preferred = folder.graphs, EIGHT_BIT if has_bfloat16 else ""
+        self._graphs, self._folder, self._core, self._settings = graphs, folder, core, settings
+        self._stages: dict[str, openvino.CompiledModel] = {}
         self._own = threading.local()
 
-    def run(self, stage: str, *inputs: np.ndarray) -> list[np.ndarray]:
+    def picture(self, image: bytes | np.ndarray) -> np.ndarray:
+        if not isinstance(image, bytes):
+            return image
+        if images.is_plain_jpeg(image):
+            # The same pixels as Pillow's, without its copies. Anything amiss is left to Pillow to read or explain.
+            with suppress(ValueError):
+                return simplejpeg.decode_jpeg(image, strict=True)
+        return images.decode(image)
+
+    def run(self, stage: str, *inputs: np.ndarray, exact: bool = False) -> list[np.ndarray]:
+        graph = stage if exact or stage + self._preferred not in self._graphs else stage + self._preferred
         requests = vars(self._own)
-        is_first = stage not in requests
+        is_first = graph not in requests
         with _FIRST_CALL if is_first else nullcontext():
             if is_first:
-                requests[stage] = self._stages[stage].create_infer_request()
-            return list(requests[stage].infer(inputs, share_inputs=True, share_outputs=True).to_tuple())
+                requests[graph] = self._compiled(graph).create_infer_request()
+            return list(requests[graph].infer(inputs, share_inputs=True, share_outputs=True).to_tuple())
+
+    def _compiled(self, graph: str) -> openvino.CompiledModel:
+        try:
+            if graph not in self._stages:
+                self._stages[graph] = self._core.compile_model(self._graphs[graph], "CPU", self._settings)
+        except (RuntimeError, KeyError) as error:
+            raise SpotError(f"{self._folder.path}: its graphs or weights are damaged") from error
+        return self._stages[graph]

@@ -45,7 +45,9 @@ def validate(network: Network, config: ModelConfig, rows: Iterable[Row]) -> Vali
             scene.labels = [replace(label, polygon=whole) for label in scene.labels]
         if config.true_boxes:
             placed = [label.polygon for label in scene.labels if label.polygon is not None and not label.ignore]
-            words = GlassR50(config).predict(TorchEngine(network), scene.image, Options(), placed)
+            words = GlassR50(config).predict(
+                engine := TorchEngine(network), engine.picture(scene.image), Options(), placed
+            )
         else:
             words = spotter.read(scene.image).words
         for threshold in tallies:

@@ -51,7 +51,7 @@ def cluster_of(*nodes, groups=()):
 def test_a_fleet_takes_what_the_cluster_can_ever_hold():
     growing = cluster_of({}, groups=[({"CPU": 16, "GPU": 2}, 10)])
     assert growing.has_several_nodes and (growing.cpus, growing.most_gpus) == (0, 20)
-    chosen = [Fleet(gpus=gpus).fitted(growing) for gpus in (None, 0.25, 0)]
+    chosen = [Fleet(gpus=gpus).fitted(growing) for gpus in (1, None, 0)]
     assert [(one.max_workers, one.gpus, one.threads) for one in chosen] == [(20, 1, 8), (80, 0.25, 2), (160, 0, 1)]
 
 

@@ -1,7 +1,7 @@
 import pytest
-from pipelines.scoring.lease import lease
 
 from pipelines.scoring import lease as leases
+from pipelines.scoring.lease import lease
 from spotting import SpotError, files
 
 

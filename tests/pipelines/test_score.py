@@ -2,7 +2,11 @@ import dataclasses
 import io
 import json
 import os
+import random
+import time
+from contextlib import suppress
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 
@@ -14,6 +18,7 @@ from pipelines.scoring import worker
 from spotting import SpotError, files, tables
 from spotting.models.folder import CONFIG, ModelFolder, config_file
 from spotting.shards import Shards
+from tests import helpers
 from tests.helpers import sign
 
 NAMES = ["a;b#c?d%20e+f&g [1].png", "深い/фото 🙂.PNG", "no extension"]
@@ -120,3 +125,45 @@ def test_a_turned_evaluation_with_a_lexicon_is_named_and_logged(shards):
     logged = tracking.connect().get_run(report["mlflow_run"]).data
     assert (logged.metrics["word_spotting/hmean"], logged.params["protocol"]) == (100, report["protocol"])
     assert b"turned by 120" in files.read_bytes(report["report"])
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+def test_twenty_kills_leave_the_rows_of_an_undisturbed_run(tmp_path):
+    """In turn: a worker, the driver alone, and the driver with its whole Ray."""
+    lake, out, rng = str(tmp_path / "lake"), str(tmp_path / "out"), random.Random(0)
+    contents = [*map(png, helpers.WORDS), b"damaged"]
+    for number in range(9000):
+        files.write_bytes(f"{lake}/{number % 10}/{number}.png", contents[number % 7])
+
+    def start():
+        job, known = psutil.Popen([helpers.SPOT, "score", lake, out], env=helpers.environment()), files.list_tables(out)
+        helpers.eventually(lambda: files.list_tables(out) != known, 60)
+        return job
+
+    job = None
+    for kill in range(20):
+        job = job or start()
+        time.sleep(rng.uniform(0, 2.5))
+        assert job.poll() is None
+        if kill % 3 == 0:
+            helpers.eventually(lambda job=job: workers_of(job), 30)
+            victims = [rng.choice(workers_of(job))]
+        else:
+            family = job.children(recursive=True)
+            victims = [job, *family] if kill % 3 == 1 else [job]
+        for victim in victims:
+            with suppress(psutil.NoSuchProcess):
+                victim.kill()
+        if kill % 3:
+            job.wait()
+            # Ray's processes follow a killed driver by themselves.
+            assert not [one for one in psutil.wait_procs(family, 30)[1] if one.status() != psutil.STATUS_ZOMBIE]
+            job = None
+        rows_by_name(lake, out)
+    assert helpers.spot("score", lake, out).returncode == helpers.spot("score", lake, tmp_path / "calm").returncode == 0
+    assert len(rows := rows_by_name(lake, out)) == 9000 and rows == rows_by_name(lake, str(tmp_path / "calm"))
+
+
+def workers_of(job):
+    return [one for one in job.children(recursive=True) if "MapWorker" in "".join(one.cmdline()[:1])]

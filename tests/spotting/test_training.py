@@ -9,13 +9,16 @@ import pytest
 import safetensors.numpy
 import torch
 
+from jobs.recipe_files import load_recipe
 from spotting import SpotError, Spotter, files
 from spotting.models import architecture
+from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
 from spotting.shards import Shards
 from spotting.training.feed import feed
 from spotting.training.local import train_locally
 from spotting.training.run import Run
+from spotting.training.start import starting_network
 from spotting.training.state import TrainingState
 from tests import helpers
 from tests.helpers import Recorder, tiny_recipe
@@ -128,3 +131,53 @@ def test_local_training_needs_neither_ray_nor_mlflow(shards, tmp_path):
     done = subprocess.run([sys.executable, "-c", program, *command], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert ModelFolder.find(done.stdout.split()[-1]).config.width == 0.25
+
+
+def test_fine_tuning_learns_new_characters_and_keeps_what_it_knew(tmp_path, spotter):
+    def relabelled(text):
+        picture, [label] = helpers.sign({(200, 100): "MARKET"})
+        return picture, [replace(label, text=text)]
+
+    helpers.write_signs(tmp_path, "train", map(relabelled, ["MÄRKET", "皖A", "", "a" * 42, "zzzzzzzzzzzzzzzzzzzzzzzz"]))
+    helpers.write_signs(tmp_path, "test", [relabelled("Ω")])
+    shipped, recipe = ModelFolder.find("glass-fast"), tiny_recipe(rendered_share=0, image_size=256, learning_rate=1e-5)
+    run, recorder = open_run(recipe, str(tmp_path), tmp_path, start=shipped), Recorder()
+    assert run.recipe.model.charset == f"{shipped.config.charset}Ä皖"
+    assert run.unlearnable() == {"empty": 1, "too long": 1}
+    assert open_run(recipe, str(tmp_path), tmp_path, start=shipped) == run
+    train_locally(run, recorder)
+    assert np.isfinite(recorder.reports[-1][1]["loss"])
+    street = helpers.numbered_sign(1)[0]
+    assert Spotter.load(run.model, device="cpu").read(street).text == spotter.read(street).text == "Bakery\nCoffee"
+    before, after = (safetensors.numpy.load_file(one.weights) for one in (shipped, ModelFolder.find(run.model)))
+    assert len(after["reader.class_output.bias"]) == len(before["reader.class_output.bias"]) + 2
+
+
+def test_frozen_and_pretrained_parts_are_those_of_the_named_model(tmp_path):
+    model = ModelConfig(architecture="mango-fast")
+    recipe = tiny_recipe(
+        model=model, pretrained="glass-fast", frozen=("detector", "glyphs.local.0"), mosaic=True, steps=2
+    )
+    train_locally(run := Run.open(recipe, [], None, None, str(tmp_path)), Recorder())
+    source, made = (safetensors.numpy.load_file(ModelFolder.find(one).weights) for one in ("glass-fast", run.model))
+    assert all(
+        np.array_equal(made[name], source[name])
+        for name in source
+        if name.startswith("detector.") and "num_" not in name
+    )
+    assert np.array_equal(made["glyphs.local.0.0.weight"], source["reader.local.0.0.weight"])
+    assert not np.array_equal(made["glyphs.local.1.0.weight"], source["reader.local.1.0.weight"])
+
+
+def test_the_papers_schedule_steps_down():
+    recipe = tiny_recipe(learning_rate=1, decay_share=0, drops=(0.4, 0.75))
+    assert [recipe.learning_rate_at(share) for share in (0.39, 0.4, 0.8)] == pytest.approx([1, 0.1, 0.01])
+
+
+@pytest.mark.long
+def test_imagenet_weights_fill_the_whole_resnet(tmp_path):
+    run = Run.open(load_recipe("mango-r50-pretrain", ["rendered_share=1"]), [], None, None, str(tmp_path))
+    norms = [
+        part for part in starting_network(run, False).detector.backbone.resnet.modules() if hasattr(part, "running_var")
+    ]
+    assert len(norms) == 53 and all(norm.running_mean.any() for norm in norms)

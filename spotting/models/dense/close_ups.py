@@ -12,12 +12,12 @@ import numpy as np
 from spotting.models.dense import layout
 from spotting.models.dense.layout import CELL
 from spotting.packing import packed
-from spotting.resampling import resized
+from spotting.resampling import Picture, assembled, resized
 
 SMALL = 24.0  # word height in the searched image, in pixels
 ZOOM = 1.6
 _HINT_LOGIT = -2.0
-_MARGIN = 5  # cells
+_MARGIN, _BLOCK = 5, 16  # in cells of the first look, and in pixels of the second
 _MAX_SHARE = 0.6  # of the searched image's area; a page of small print is left to the first look
 
 
@@ -25,7 +25,7 @@ _MAX_SHARE = 0.6  # of the searched image's area; a page of small print is left 
 class CloseUps:
     """T tiles. `sources` and `tiles` are (T, 2, 2): top-left and bottom-right, in the image and in `picture`."""
 
-    picture: np.ndarray
+    picture: Picture
     sources: np.ndarray
     tiles: np.ndarray
     owners: np.ndarray  # for each cell of the first look, the tile that answers for it, or -1
@@ -47,7 +47,7 @@ class CloseUps:
         return self.owners[rows, columns]
 
 
-def close_ups(image: np.ndarray, fields: np.ndarray, scale: np.ndarray) -> CloseUps | None:
+def close_ups(image: Picture, fields: np.ndarray, scale: np.ndarray) -> CloseUps | None:
     """`fields` are the detector's, for `image` at `scale` (x, y). None where a second look is not worth taking."""
     hints = layout.field_map(fields, layout.CORE) > _HINT_LOGIT
     hints &= layout.field_map(fields, layout.LOG_HEIGHT) < math.log(SMALL / layout.BASE_HEIGHT)
@@ -55,18 +55,21 @@ def close_ups(image: np.ndarray, fields: np.ndarray, scale: np.ndarray) -> Close
         return None
     near, around = (cv2.dilate(hints.view(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8)) for reach in (1, _MARGIN))
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(around)
-    corners, extents = boxes[1:, :2], boxes[1:, 2:4]
-    sizes = (extents * CELL * ZOOM).astype(int)
-    places, (width, height) = packed(sizes)
+    # Tiles are whole blocks of one lattice, so a word is sampled the same way wherever its tile begins. Otherwise
+    # the least change in the first look, as between engines, would move every word in the tile.
+    block, limit = max(1, round(_BLOCK / ZOOM / float(scale.mean()))), np.array(image.shape[1::-1])
+    corners = np.stack([boxes[1:, :2], boxes[1:, :2] + boxes[1:, 2:4]], 1) * CELL / scale
+    starts = np.minimum((corners[:, 0] / block).round().astype(int), (limit - 1) // block) * block
+    ends = np.where(corners[:, 1] >= limit - 1, limit, (corners[:, 1] / block).round().astype(int) * block)
+    ends = ends.clip(starts + 1, limit)
+    sizes = np.maximum((ends - starts) * _BLOCK // block, 1)
+    places, (width, height) = packed(-(-sizes // _BLOCK) * _BLOCK)
     if width * height > max(_MAX_SHARE * hints.size * CELL**2, 384**2):
         return None
-    limit = np.array(image.shape[1::-1])
-    starts = np.minimum((corners * CELL / scale).astype(int), limit - 1)
-    ends = np.clip(((corners + extents) * CELL / scale).astype(int), starts + 1, limit)
-    picture = np.zeros((height, width, 3), np.uint8)
-    for (left, top), (right, bottom), (x, y), (w, h) in zip(
-        *(part.tolist() for part in (starts, ends, places, sizes)), strict=True
-    ):
-        picture[y : y + h, x : x + w] = resized(image[top:bottom, left:right], w, h)
+    moves = zip(*(part.tolist() for part in (starts, ends, places, sizes)), strict=True)
+    parts = (
+        (*place, resized(image[top:bottom, left:right], *size)) for (left, top), (right, bottom), place, size in moves
+    )
+    picture = assembled(width, height, parts)
     tiles = np.stack([places, places + sizes], 1)
     return CloseUps(picture, np.stack([starts, ends], 1), tiles, labels * near - 1, CELL / scale)

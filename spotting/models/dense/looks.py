@@ -4,10 +4,8 @@ The detector is at its best on words 25 to 70 pixels high. After a first look at
 it looks closer at what seemed small, and from further away if anything seemed large.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 import shapely
 
@@ -18,7 +16,7 @@ from spotting.models.config import ModelConfig
 from spotting.models.dense import close_ups, layout
 from spotting.models.dense.outlining import Found, find_outlines
 from spotting.options import Options
-from spotting.resampling import resized
+from spotting.resampling import Picture, assembled, padded, resized
 from spotting.results import Word
 
 _TILE, _TILE_MARGIN = 2560, 256
@@ -32,54 +30,53 @@ _LENGTH_SAY = 0.25  # the power of a word's length when two looks disagree
 class Look:
     """A picture made from the image, the detector's features of it, and the words to read there."""
 
-    picture: np.ndarray
-    features: np.ndarray  # (h, w, channels)
+    picture: Picture
+    features: Picture  # (h, w, channels)
     found: Found  # in the picture
     regions: np.ndarray  # the same outlines, in the image
 
 
-def first_look(engine: Engine, config: ModelConfig, image: np.ndarray, options: Options) -> tuple[Look, np.ndarray]:
+def first_look(engine: Engine, config: ModelConfig, image: Picture, options: Options) -> tuple[Look, np.ndarray]:
     """The look at the whole image, and the detector's fields."""
     height, width = image.shape[:2]
     scale = options.size / max(width, height) if options.size else _FIRST_LOOK * config.search_scale(width, height)
     return look_at(engine, image, scale)
 
 
-def read_looks(
-    engine: Engine, image: np.ndarray, first: Look, fields: np.ndarray, read: Callable[[Look], list[Word]]
-) -> list[Word]:
-    """Reads the first look and those that it calls for. Each is read before the next reuses the engine's outputs."""
+def all_looks(engine: Engine, image: Picture, first: Look, fields: np.ndarray) -> list[Look]:
+    """The first look and those that it calls for, each with the words that it answers for."""
     scale = _scale_of(first.picture, image)
     closer, heights = close_ups.close_ups(image, fields, scale), _heights(first.found)
     own = np.ones(len(heights), bool)
     if closer is not None:
         own = (heights >= close_ups.SMALL) | (closer.owner_of(first.regions) < 0)
-    looks = [_read(read, first, own)]
+    looks = _kept(first, own)
 
     if closer is not None:
-        fields, features = _detect(engine, closer.picture)
+        fields, features = _detect(engine, closer.picture, exact=True)
         found = find_outlines(fields)
         regions, own = closer.to_image(found.outlines)
         own &= _heights(found) / close_ups.ZOOM < close_ups.SMALL * _LEEWAY
-        looks.append(_read(read, Look(closer.picture, features, found, regions), own))
+        looks += _kept(Look(closer.picture, features, found, regions), own)
     if (heights > _LARGE).any():
         distant, _ = look_at(engine, image, float(scale.mean()) * _DISTANCE)
-        looks.append(_read(read, distant, _heights(distant.found) / _DISTANCE > _LARGE / _LEEWAY))
-    return merged(looks)
+        looks += _kept(distant, _heights(distant.found) / _DISTANCE > _LARGE / _LEEWAY)
+    return looks
 
 
-def _read(read: Callable[[Look], list[Word]], look: Look, own: np.ndarray) -> list[Word]:
-    return read(Look(look.picture, look.features, look.found[own], look.regions[own])) if own.any() else []
+def _kept(look: Look, own: np.ndarray) -> list[Look]:
+    """With a copy of the features, since the engine reuses its outputs."""
+    return [Look(look.picture, look.features * 1, look.found[own], look.regions[own])] if own.any() else []
 
 
-def look_at(engine: Engine, image: np.ndarray, scale: float) -> tuple[Look, np.ndarray]:
+def look_at(engine: Engine, image: Picture, scale: float) -> tuple[Look, np.ndarray]:
     picture = resized(image, *(max(1, round(side * scale)) for side in image.shape[1::-1]))
-    fields, features = _detect(engine, picture)
+    fields, features = _detect(engine, picture, exact=False)
     found = find_outlines(fields)
     return Look(picture, features, found, found.outlines / _scale_of(picture, image)), fields
 
 
-def _scale_of(picture: np.ndarray, image: np.ndarray) -> np.ndarray:
+def _scale_of(picture: Picture, image: Picture) -> np.ndarray:
     """(x, y)."""
     return np.divide(picture.shape[1::-1], image.shape[1::-1], dtype=np.float32)
 
@@ -102,24 +99,27 @@ def merged(looks: list[list[Word]]) -> list[Word]:
     return [word for (_, word), stays in zip(ranked, kept, strict=True) if stays]
 
 
-def _detect(engine: Engine, image: np.ndarray) -> list[np.ndarray]:
-    """The detector's maps, (h, w, channels). A long image goes in tiles, whose maps are joined: no word is cut."""
-    height, width = image.shape[:2]
+def _detect(engine: Engine, picture: Picture, exact: bool) -> list[Picture]:
+    """The detector's maps, (h, w, channels). A long picture goes in tiles, whose maps are joined: no word is cut."""
+    height, width = picture.shape[:2]
     axis = int(width > height)
-    if (length := image.shape[axis]) <= _TILE or min(height, width) > _TILE:
-        right, bottom = (-side % layout.SIZE_MULTIPLE for side in (width, height))
-        padded = cv2.copyMakeBorder(image, 0, bottom, 0, right, cv2.BORDER_CONSTANT)
-        maps = [output[0].transpose(1, 2, 0) for output in engine.run("detector", padded[None])]
-        strides = [len(padded) // len(part) for part in maps]
+    if (length := picture.shape[axis]) <= _TILE or min(height, width) > _TILE:
+        whole = padded(picture, layout.SIZE_MULTIPLE)
+        maps = [part[0].swapaxes(0, 1).swapaxes(1, 2) for part in engine.run("detector", whole[None], exact=exact)]
+        strides = [len(whole) // len(part) for part in maps]
         return [part[: -(-height // stride), : -(-width // stride)] for part, stride in zip(maps, strides, strict=True)]
-    pieces, step = [], _TILE - 2 * _TILE_MARGIN
-    for start in range(0, length, step):
+    joined: list[Picture] = []
+    for start in range(0, length, step := _TILE - 2 * _TILE_MARGIN):
         before = min(start, _TILE_MARGIN)
-        tile = _cut(image, axis, start - before, start + step + _TILE_MARGIN)
-        maps = [(part, round(tile.shape[axis] / part.shape[axis])) for part in _detect(engine, tile)]
-        pieces.append([_cut(part, axis, before // stride, (before + step) // stride).copy() for part, stride in maps])
-    return [np.concatenate(parts, axis) for parts in zip(*pieces, strict=True)]
+        tile = picture[_along(axis, start - before, start + step + _TILE_MARGIN)]
+        for number, part in enumerate(_detect(engine, tile, exact)):
+            stride = round(tile.shape[axis] / part.shape[axis])
+            if not start:
+                joined.append(assembled(-(-width // stride), -(-height // stride), [(0, 0, part[:1, :1])]))
+            own = part[_along(axis, before // stride, (before + step) // stride)]
+            joined[number][_along(axis, start // stride, (start + step) // stride)] = own
+    return joined
 
 
-def _cut(array: np.ndarray, axis: int, start: int, stop: int) -> np.ndarray:
-    return array[:, start:stop] if axis else array[start:stop]
+def _along(axis: int, start: int, stop: int) -> tuple[slice, ...]:
+    return (slice(None),) * axis + (slice(start, stop),)

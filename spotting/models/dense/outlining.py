@@ -3,6 +3,7 @@
 Points and directions are complex numbers, x + iy.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -10,6 +11,7 @@ import numpy as np
 
 from spotting.models.dense import layout
 from spotting.models.dense.layout import CELL
+from spotting.options import Options
 from spotting.outlines import RIBS, to_polygons
 from spotting.results import Word
 
@@ -17,6 +19,7 @@ _CORE_LOGIT = -0.5
 _LEAST_PEAK = 0.7
 _LEAST_BOW = 0.12  # in word heights; a word that bends less is straight
 _DETECTOR_SAY = 0.3  # the power of the detector's score in a word's score
+_CORNERS = [0, RIBS - 1, RIBS, -1]
 _POWERS = np.arange(4)
 _STIFFNESS = np.diag([1e-6, 1e-4, 2e-3, 2e-2])
 
@@ -31,15 +34,16 @@ class Found:
     def __getitem__(self, chosen: np.ndarray) -> "Found":
         return Found(self.outlines[chosen], self.curved[chosen], self.scores[chosen], self.certainty[chosen])
 
-    def words(self, regions: np.ndarray, texts: list[str], sureness: np.ndarray) -> list[Word]:
-        """`regions` are these outlines in the image, and `sureness` is the recogniser's."""
-        scores, corners = sureness * self.scores**_DETECTOR_SAY, [0, RIBS - 1, RIBS, -1]
-        return [
-            Word.at(text.strip(), score, polygon if curved else polygon[corners])
-            for text, score, polygon, curved in zip(
-                texts, scores.tolist(), to_polygons(regions), self.curved, strict=True
-            )
-        ]
+    def words(
+        self, regions: np.ndarray, texts: Sequence[str], sureness: np.ndarray, options: Options
+    ) -> dict[int, Word]:
+        """Those that score enough, by index. `regions` are these outlines in the image; `sureness` is the reader's."""
+        scores, polygons = (sureness * self.scores**_DETECTOR_SAY).round(4), to_polygons(regions)
+        return {
+            at: Word.at(text, float(scores[at]), polygons[at] if self.curved[at] else polygons[at, _CORNERS])
+            for at in np.flatnonzero(scores >= (options.min_score or 0)).tolist()
+            if (text := texts[at].strip())
+        }
 
 
 class _Cores:

@@ -12,6 +12,7 @@ from spotting.models.glass_fast.crops import CROP_WIDTH, STEP, spans_for
 from spotting.models.glass_fast.spelling import Speller
 from spotting.models.word_targets import word_targets, words_to_read
 from spotting.options import Options
+from spotting.resampling import Picture
 from spotting.results import Word
 from spotting.scenes import Scene
 
@@ -34,6 +35,6 @@ class GlassFast:
     def longest_text(self, aspect: float) -> int:
         return int(spans_for(np.array(aspect))) * CROP_WIDTH // STEP
 
-    def predict(self, engine: Engine, image: np.ndarray, options: Options) -> list[Word]:
-        first = looks.first_look(engine, self._config, image, options)
-        return looks.read_looks(engine, image, *first, Speller(engine, self._config.charset, image, options).read)
+    def predict(self, engine: Engine, image: Picture, options: Options) -> list[Word]:
+        seen = looks.all_looks(engine, image, *looks.first_look(engine, self._config, image, options))
+        return looks.merged(Speller(engine, self._config.charset, image, options).read(seen))

@@ -11,7 +11,7 @@ from spotting.models.dense import layout, losses
 from spotting.models.dense.detector import CONTEXT, Detector, detector_stage
 from spotting.models.glass_fast.crops import CONTEXT_HEIGHT, CROP_HEIGHT, CROP_WIDTH, STEP
 from spotting.models.glass_fast.practice import choose_practice, spelling_loss
-from spotting.models.layers import InterleavedAttention, SequenceBlock, word_convolutions
+from spotting.models.layers import InterleavedAttention, SequenceBlock, uninterleaved, word_convolutions
 from spotting.models.network import Network, Stage
 from spotting.models.sampling import straightened, to_device
 
@@ -38,7 +38,8 @@ class Reader(nn.Module):
         """Crops (N, 3, 32, W) and context (N, 32, 4, W/4) to class logits (N, W/4, classes) and upside-down logits."""
         centred = crops - crops.mean((2, 3), keepdim=True)
         local = self.local(centred / (centred.abs().mean((1, 2, 3), keepdim=True) + 2))
-        line = self.collapse(self.fusion(self.widen(context), local))
+        fused = self.fusion.side_by_side(self.widen(context), local)
+        line = self.collapse[1](F.conv2d(fused, uninterleaved(self.collapse.get_parameter("0.weight"))))
         steps = self.sequence((line + self.order(line)).flatten(2).transpose(1, 2))
         return self.class_output(steps), self.turn_output(steps.mean(1))[:, 0]
 
@@ -78,7 +79,6 @@ class GlassFastNetwork(Network):
         crops = torch.zeros(3, CROP_HEIGHT, CROP_WIDTH, 3, dtype=torch.uint8)
         context = torch.zeros(3, CONTEXT_HEIGHT, CROP_WIDTH // STEP, CONTEXT)
         return {
-            # In 8 bits the detector moves boxes enough to change over 2% of the words.
             "detector": detector_stage(),
-            "reader": Stage((crops, context), ((0, 2), (0, 2)), eight_bit=True),
+            "reader": Stage((crops, context), ((0, 2), (0, 2)), eight_bit=("local",)),
         }

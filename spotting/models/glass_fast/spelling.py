@@ -9,8 +9,9 @@ from spotting.models import Engine, ctc
 from spotting.models.dense import layout
 from spotting.models.dense.looks import Look
 from spotting.models.glass_fast.crops import CONTEXT_HEIGHT, CROP_HEIGHT, CROP_MARGINS, CROP_WIDTH, STEP, spans_of
+from spotting.models.word_targets import owners_of
 from spotting.options import Options
-from spotting.resampling import straightened
+from spotting.resampling import Picture, concatenated, straightened
 from spotting.results import Word
 
 _MAX_CROPS = 32  # of the base width, in one call of the reader
@@ -23,37 +24,53 @@ class Speller:
 
     engine: Engine
     charset: str
-    image: np.ndarray
+    image: Picture
     options: Options
 
-    def read(self, look: Look) -> list[Word]:
-        found, regions, context = look.found, look.regions, look.features
-        texts, sureness, upside_down = self._spell(regions, found.outlines, context)
+    def read(self, looks: list[Look]) -> list[list[Word]]:
+        """Each look's words. All go through the reader together."""
+        if not looks:
+            return []
+        owners = owners_of([look.regions for look in looks])
+        regions, seen, certainty = map(
+            np.concatenate,
+            zip(*((look.regions, look.found.outlines, look.found.certainty) for look in looks), strict=True),
+        )
+        texts, sureness, upside_down = self._spell(regions, seen, owners, looks)
         # The detector sees the word's surroundings and the reader its letters. Where they are not sure, try both ways.
-        doubtful = np.flatnonzero(found.certainty - upside_down < _SURE_OF_DIRECTION)
+        doubtful = np.flatnonzero(certainty - upside_down < _SURE_OF_DIRECTION)
         if len(doubtful):
             turned = outlines.turned(regions[doubtful])
             others, other_sureness, other_upside_down = self._spell(
-                turned, outlines.turned(found.outlines[doubtful]), context
+                turned, outlines.turned(seen[doubtful]), owners[doubtful], looks
             )
-            evidence = found.certainty[doubtful] + (other_upside_down - upside_down[doubtful]) / 2
+            evidence = certainty[doubtful] + (other_upside_down - upside_down[doubtful]) / 2
             better = evidence + np.log((sureness[doubtful] + 0.01) / (other_sureness + 0.01)) < 0
-            chosen, regions = doubtful[better], regions.copy()
+            chosen = doubtful[better]
             texts[chosen], sureness[chosen], regions[chosen] = others[better], other_sureness[better], turned[better]
-        words = found.words(regions, list(texts), sureness)
-        return [word for word in words if word.text and self.options.keeps(word)]
+        by_look = ((look.found, owners == number) for number, look in enumerate(looks))
+        return [
+            list(found.words(regions[own], texts[own], sureness[own], self.options).values()) for found, own in by_look
+        ]
 
-    def _spell(self, regions: np.ndarray, searched: np.ndarray, context: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each region's text, how sure that is, and the logit that the region is upside down."""
+    def _spell(
+        self, regions: np.ndarray, seen: np.ndarray, owners: np.ndarray, looks: list[Look]
+    ) -> tuple[np.ndarray, ...]:
+        """Each region's text, how sure that is, and the logit that it is upside down. `seen` is it in its own look."""
         texts, sureness, upside_down = np.empty(len(regions), object), np.empty(len(regions)), np.empty(len(regions))
-        spans = spans_of(regions)
-        regions, searched = (outlines.grown(part, CROP_MARGINS) for part in (regions, searched))
-        for span in np.unique(spans).tolist():
-            alike, width = np.flatnonzero(spans == span), span * CROP_WIDTH
-            for group in np.array_split(alike, -(-len(alike) * span // _MAX_CROPS)):
+        widths = spans_of(regions) * CROP_WIDTH
+        regions, seen = np.split(outlines.grown(np.concatenate([regions, seen]), CROP_MARGINS), 2)
+        for width in set(widths.tolist()):
+            alike, most = np.flatnonzero(widths == width), _MAX_CROPS * CROP_WIDTH // width
+            for group in (alike[start : start + most] for start in range(0, len(alike), most)):
                 crops = straightened(self.image, regions[group], CROP_HEIGHT, width)
-                seen = straightened(context, searched[group] / layout.STRIDE, CONTEXT_HEIGHT, width // STEP)
-                probabilities, upside_down[group] = self.engine.run("reader", crops, seen)
-                probabilities = self.options.restricted(probabilities, self.charset)
-                texts[group], sureness[group] = ctc.decode(probabilities, self.charset)
+                contexts = [
+                    straightened(look.features, seen[own] / layout.STRIDE, CONTEXT_HEIGHT, width // STEP)
+                    for number, look in enumerate(looks)
+                    if len(own := group[owners[group] == number])
+                ]
+                probabilities, upside_down[group] = self.engine.run("reader", crops, concatenated(contexts))
+                texts[group], sureness[group] = ctc.decode(
+                    self.options.restricted(probabilities, self.charset), self.charset
+                )
         return texts, sureness, upside_down

@@ -11,7 +11,7 @@ from spotting.models import Batch, Engine, ctc
 from spotting.models.config import ModelConfig
 from spotting.models.word_targets import owners_of
 from spotting.options import Options
-from spotting.resampling import resized
+from spotting.resampling import Picture, padded, resized
 from spotting.results import Word
 from spotting.scenes import Scene
 
@@ -56,16 +56,15 @@ class GlassR50:
         return self._config.max_length
 
     def predict(
-        self, engine: Engine, image: np.ndarray, options: Options, true_polygons: list[np.ndarray] | None = None
+        self, engine: Engine, image: Picture, options: Options, true_polygons: list[np.ndarray] | None = None
     ) -> list[Word]:
         """With `true_polygons`, their boxes are read in place of the detector's, as in the paper's table 6."""
         size, charset = np.array(image.shape[1::-1]), self._config.charset
         scale = options.size / size.max() if options.size else self._config.search_scale(*size.tolist())
         small = np.maximum((size * scale).round().astype(int), 1)
-        right, bottom = (-small % _SIZE_MULTIPLE).tolist()
-        padded = cv2.copyMakeBorder(resized(image, *small.tolist()), 0, bottom, 0, right, cv2.BORDER_CONSTANT)
+        picture = padded(resized(image, *small.tolist()), _SIZE_MULTIPLE)
         given = [] if true_polygons is None else [_boxes([polygon * small / size for polygon in true_polygons])]
-        boxes, scores, masks, probabilities = engine.run("read", padded[None], *given)
+        boxes, scores, masks, probabilities = engine.run("read", picture[None], *given)
         if not len(boxes):
             return []
         texts, sureness = ctc.until_end(options.restricted(probabilities, charset), charset)

@@ -39,7 +39,7 @@ def box_loss(predicted: Tensor, true: Tensor, angle_loss: str, angle_weight: flo
 
 def _sampled(positive: Tensor, negative: Tensor, count: int, share: float, rng: np.random.Generator) -> list[Tensor]:
     """Up to `count` indices: the positives, `share` of them at most, and the negatives."""
-    chosen = []
+    chosen: list[Tensor] = []
     for flags, most in ((positive, int(count * share)), (negative, count)):
         [indices] = flags.nonzero().T
         size = min(len(indices), most - sum(map(len, chosen)))
@@ -66,7 +66,7 @@ class Proposer(nn.Module):
     def forward(self, levels: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """For each level: its anchors (A, 5), and each image's logit and deltas for them, (B, A, 6)."""
         outputs = [self.anchor_output(F.relu(self.hidden(level))).permute(0, 2, 3, 1) for level in levels]
-        places = [anchors(level, *output.shape[1:3], output.device) for level, output in enumerate(outputs)]
+        places = [anchors(level, one.shape[1], one.shape[2], one.device) for level, one in enumerate(outputs)]
         return places, [output.reshape(len(output), -1, 6).float() for output in outputs]
 
     @staticmethod

@@ -15,7 +15,7 @@ def local_network(config: ModelConfig) -> nn.Sequential:
     """A recognition ResNet: (N, 3, 128, 128) to (N, 256, 8, 32)."""
     widths = [config.channels(full) for full in (16, 32, 64, 128, 256)]
     layers: list[nn.Module] = [conv(3, widths[0]), conv(widths[0], widths[1])]
-    for inputs, outputs, pool, depth in zip(widths[1:], widths[2:], (2, 2, (2, 1)), (1, 2, 8), strict=False):
+    for inputs, outputs, pool, depth in zip(widths[1:], widths[2:], ((2, 2), (2, 2), (2, 1)), (1, 2, 8), strict=False):
         layers += [nn.MaxPool2d(pool), conv(inputs, outputs), *(Residual(outputs) for _ in range(depth))]
     return nn.Sequential(*layers, conv(widths[4], widths[4], (2, 1)))
 

@@ -10,6 +10,7 @@ from spotting.models.dense.targets import cores, detection_targets
 from spotting.models.mango import grid, reading
 from spotting.models.word_targets import word_targets, words_to_read
 from spotting.options import Options
+from spotting.resampling import Picture
 from spotting.results import Word
 from spotting.scenes import Scene
 
@@ -39,5 +40,5 @@ class Mango:
     def longest_text(self, aspect: float) -> int:
         return self._config.max_length
 
-    def predict(self, engine: Engine, image: np.ndarray, options: Options) -> list[Word]:
+    def predict(self, engine: Engine, image: Picture, options: Options) -> list[Word]:
         return reading.predict(engine, self._config, image, options)

@@ -31,7 +31,7 @@ class Glyphs(nn.Module):
         return (self.maps(pictures.permute(0, 3, 1, 2).float()),)
 
     def stage(self) -> Stage:
-        return Stage((torch.zeros(1, 128, 256, 3, dtype=torch.uint8),), ((1, 2),), eight_bit=True)
+        return Stage((torch.zeros(1, 128, 256, 3, dtype=torch.uint8),), ((1, 2),), eight_bit=("local",))
 
     @staticmethod
     def renamed(weights: dict[str, Tensor]) -> dict[str, Tensor]:

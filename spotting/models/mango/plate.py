@@ -19,7 +19,7 @@ from spotting.models.dense.layout import CELL, SIZE_MULTIPLE
 from spotting.models.mango.windows import Windows, stride_of
 from spotting.models.word_targets import word_targets
 from spotting.options import Options
-from spotting.resampling import resized, straightened
+from spotting.resampling import Picture, padded, resized, straightened
 from spotting.results import Attention, Word
 from spotting.scenes import Scene
 
@@ -50,11 +50,10 @@ class MangoPlate:
     def longest_text(self, aspect: float) -> int:
         return self._config.max_length
 
-    def predict(self, engine: Engine, image: np.ndarray, options: Options) -> list[Word]:
+    def predict(self, engine: Engine, image: Picture, options: Options) -> list[Word]:
         size = np.array(image.shape[1::-1])
         small = np.maximum(size * (options.size or COARSE) // size.max(), 1)
-        right, bottom = (-small % SIZE_MULTIPLE).tolist()
-        coarse = cv2.copyMakeBorder(resized(image, *small.tolist()), 0, bottom, 0, right, cv2.BORDER_CONSTANT)
+        coarse = padded(resized(image, *small.tolist()), SIZE_MULTIPLE)
         boxes = attended_box(engine.run("locator", coarse[None])[0][0])[None] * size / small
         corners, regions = windows_on(boxes)
         pictures = straightened(image, outlines.from_polygons(list(corners)), *WINDOW[::-1].tolist())

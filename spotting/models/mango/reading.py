@@ -1,7 +1,6 @@
 """From an image to words: centre lines give the instances, and their occupied cells vote on the text."""
 
 from dataclasses import replace
-from functools import partial
 
 import cv2
 import numpy as np
@@ -17,7 +16,7 @@ from spotting.models.mango import grid
 from spotting.models.mango.windows import Windows, stride_of
 from spotting.options import Options
 from spotting.packing import packed
-from spotting.resampling import turned
+from spotting.resampling import Picture, assembled, on_host, turned
 from spotting.results import Attention, Word
 
 VOTES = 3  # cells of each word
@@ -27,18 +26,23 @@ _HALO = np.array([16, 16])  # pixels around a window that its features mostly co
 _BLOCK = 8
 
 
-def predict(engine: Engine, config: ModelConfig, image: np.ndarray, options: Options) -> list[Word]:
+def predict(engine: Engine, config: ModelConfig, image: Picture, options: Options) -> list[Word]:
     """Attention is learned on text that is near level, so an image whose text is not is also read turned."""
-    read = partial(read_look, engine, config, options)
+
+    def read(picture: Picture, first: looks.Look, fields: np.ndarray) -> list[Word]:
+        seen = looks.all_looks(engine, picture, first, fields)
+        return looks.merged([read_look(engine, config, options, look) for look in seen])
+
     first, fields = looks.first_look(engine, config, image, options)
     angle = _stray_angle(first.found)
-    words = looks.read_looks(engine, image, first, fields, read)
+    words = read(image, first, fields)
     # Turning a long strip by other than quarters would need a vast canvas.
     if angle is None or (angle % 90 and max(image.shape[:2]) > 4 * min(image.shape[:2])):
         return words
-    level, matrix = turned(image, -angle)
+    level, matrix = turned(on_host(image), -angle)
+    level = engine.picture(level)
     scale = max(first.picture.shape[:2]) / max(image.shape[:2])
-    again = looks.read_looks(engine, level, *looks.look_at(engine, level, scale), read)
+    again = read(level, *looks.look_at(engine, level, scale))
     return looks.merged([words, [_mapped(word, np.linalg.inv(matrix)) for word in again]])
 
 
@@ -77,13 +81,12 @@ def read_look(engine: Engine, config: ModelConfig, options: Options, look: looks
         texts, sureness = grid.vote(
             options.restricted(probabilities, config.charset), cells.ratios[group], config.charset
         )
-        for at, word in enumerate(look.found[group].words(look.regions[group], texts, sureness)):
-            if word.text and options.keeps(word):
-                (width, height), index = own.sizes[at], group[at]
-                corners = upright(own.starts[at], own.starts[at] + own.sizes[at]) * stride
-                corners = _to_image(corners, regions[index : index + 1], look.regions[index : index + 1])
-                attention = Attention(masks[at, : len(texts[at]), :height, :width].copy(), corners)
-                words.append(replace(word, attention=attention))
+        for at, word in look.found[group].words(look.regions[group], texts, sureness, options).items():
+            (width, height), index = own.sizes[at], group[at]
+            corners = upright(own.starts[at], own.starts[at] + own.sizes[at]) * stride
+            corners = _to_image(corners, regions[index : index + 1], look.regions[index : index + 1])
+            attention = Attention(masks[at, : len(texts[at]), :height, :width].copy(), corners)
+            words.append(replace(word, attention=attention))
     return words
 
 
@@ -93,7 +96,7 @@ def _to_image(points: np.ndarray, seen: np.ndarray, placed: np.ndarray) -> np.nd
     return (points - seen.mean((0, 1, 2))) * scale + placed.mean((0, 1, 2))
 
 
-def _features_near(engine: Engine, picture: np.ndarray, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+def _features_near(engine: Engine, picture: Picture, windows: Windows) -> tuple[Picture, np.ndarray]:
     """The feature map, computed only around text: those parts of the picture are packed together, unchanged.
 
     Also gives how far each window has moved in the map, (N, 2).
@@ -110,8 +113,6 @@ def _features_near(engine: Engine, picture: np.ndarray, windows: Windows) -> tup
     if width * height > blocks.prod() * _BLOCK**2:
         sources = places = np.zeros((1, 2), np.int64)
         sizes, parts, (width, height) = blocks[None] * _BLOCK, parts * 0, blocks * _BLOCK
-    together = np.zeros((height, width, 3), np.uint8)
-    for (left, top), (x, y), (w, h) in zip(sources.tolist(), places.tolist(), sizes.tolist(), strict=True):
-        part = picture[top : top + h, left : left + w]
-        together[y : y + len(part), x : x + part.shape[1]] = part
+    moves = zip(sources.tolist(), places.tolist(), sizes.tolist(), strict=True)
+    together = assembled(width, height, ((*place, picture[y : y + h, x : x + w]) for (x, y), place, (w, h) in moves))
     return engine.run("glyphs", together[None])[0][0], (places - sources)[parts] // windows.stride
