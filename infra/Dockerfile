@@ -24,8 +24,10 @@ USER 1000
 WORKDIR /home/spot
 # Without this file, Ray asks cloud metadata services where it runs.
 RUN echo "{}" > ray_bootstrap_config.yaml
+# With reports off, Ray still reports that they are, unless it has no address to report to.
 ENV RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL=off \
     MLFLOW_DISABLE_TELEMETRY=true \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 CMD ["spot", "--help"]

@@ -53,6 +53,7 @@ class LocalCluster(contextlib.AbstractContextManager):
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "off",  # or Ray reports that reports are off
             "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
             "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{self._mlflow}",
             "MLFLOW_DISABLE_TELEMETRY": "true",

@@ -65,7 +65,7 @@ def serving(
             raise SpotError(f"{model} cannot be served: {str(error).strip().splitlines()[-1]}") from error
         yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
     finally:
-        serve.shutdown() if resources.is_embedded else serve.delete(APPLICATION)
+        serve.delete(APPLICATION)  # This lets requests in flight finish.
 
 
 def _require_free(host: str, port: int) -> None:

@@ -153,3 +153,10 @@ def test_the_serve_config_deploys(session, tmp_path):
     eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/healthz").is_success, 180)
     image = session.s3.cat_file(f"{STORE}/source/test/img_0.jpg")
     assert httpx.post(f"http://127.0.0.1:{port}/v1/read", content=image).json()["text"] == "MARKET\nEXIT"
+
+
+def test_nothing_tried_to_leave_the_machine(session):
+    sent = [line.split()[10] for line in Path("/proc/net/dev").read_text().splitlines() if line.split()[0] == "out:"]
+    if not sent:
+        pytest.skip("needs the network namespace of `make test-cluster`")
+    assert sent == ["0"]
