@@ -13,6 +13,7 @@ import pyarrow as pa
 from PIL import Image, ImageDraw, ImageFont
 
 from spotting import images, tables
+from spotting.geometry import upright
 from spotting.labels import Label
 from spotting.models.config import ModelConfig
 from spotting.scenes import shard_row
@@ -29,7 +30,9 @@ def sign(words: dict[tuple[int, int], str], size=(400, 200), height=40) -> tuple
     for centre, text in words.items():
         pen.text(centre, text, "black", font, "mm")
         left, top, right, bottom = np.add(pen.textbbox(centre, text, font, "mm"), (-2, -3, 2, 3)).tolist()
-        labels.append(Label(text, np.array([[left, top], [right, top], [right, bottom], [left, bottom]], float)))
+        edges = left + 2 + np.array([font.getlength(text[:end]) for end in range(len(text) + 1)])
+        chars = upright([(x, top) for x in edges[:-1]], [(x, bottom) for x in edges[1:]]) if text else None
+        labels.append(Label(text, upright((left, top), (right, bottom)), chars=chars))
     return picture, labels
 
 

@@ -93,8 +93,6 @@ def test_dice_on_a_worked_value():
 @pytest.mark.parametrize("name", ["mango-r50", "mango-fast"])
 def test_equation_7_trains_the_attentions_and_equation_8_does_not(name):
     config, (picture, [label]) = ModelConfig(architecture=name, width=0.125), sign({(64, 64): "AB"}, (128, 128))
-    (left, top), (right, bottom) = label.polygon[[0, 2]]
-    chars = upright([(left, top), (64, top)], [(64, bottom), (right, bottom)])
 
     def losses_of(label):
         rng = np.random.default_rng(0)
@@ -103,7 +101,7 @@ def test_equation_7_trains_the_attentions_and_equation_8_does_not(name):
         }
         return architecture(config).network()({key: torch.as_tensor(part) for key, part in batch.items()}, 4, rng)
 
-    first, second = losses_of(replace(label, chars=chars)), losses_of(label)
+    first, second = losses_of(label), losses_of(replace(label, chars=None))
     assert all(first[key] > 0 for key in ("core", "instance", "characters", "text"))
     assert second["core"] > 0 and second["text"] > 0 and second["instance"] == second["characters"] == 0
 

@@ -88,7 +88,7 @@ def test_an_untrained_model_reads_any_shape(name, tmp_path):
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_small_model_learns_to_find_and_read_a_few_images(name, tmp_path):
     texts = ["AB12", "EXT7", "K9", "ZH305"]
-    signs = [helpers.sign({(160 + 30 * at, 60 + 24 * at): text}, (400, 200), 28) for at, text in enumerate(texts)]
+    signs = [helpers.sign({(160 + 30 * at, 60 + 24 * at): text}, (400, 200), 24) for at, text in enumerate(texts)]
     helpers.write_signs(tmp_path, "train", signs)
     plain = ["rendered_share=0", "extra_text_share=0", "turned_share=0", "learning_rate=3e-3", "decay_share=0.5"]
     plain += [
@@ -97,10 +97,10 @@ def test_a_small_model_learns_to_find_and_read_a_few_images(name, tmp_path):
         "warmup_share=0.02",
         f"model.width={0.125 if 'r50' in name else 0.25}",
         "images_per_step=4",
-        "steps=500",
+        "steps=700",
     ]
-    recipe = load_recipe(name, [*SMALL, *plain, "words_per_step=6"])
-    recipe = replace(recipe, labels="words")
+    recipe = load_recipe(name, [*SMALL, *plain, "words_per_step=6", "image_size=192"])
+    recipe = replace(recipe, labels="characters")
     run = Run.open(recipe, [str(tmp_path)], None, None, str(tmp_path))
     train_locally(run, helpers.Recorder())
     spotter = Spotter.load(run.model, device="cpu", min_score=0.3)
