@@ -9,7 +9,7 @@ from spotting.models.ctc import until_end
 
 MU = 0.3
 _CELL_SIDES = (8.0, 32.0)  # pixels; S falls for a small picture and rises for a long one
-_SAMPLES = (6, 64)  # across and along a region
+_SAMPLES = (12, 64)  # across and along a region
 
 
 def cell_size(grid: int, width: int, height: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from spotting.models.config import ModelConfig
 
-_COUNT_DOUBT = 0.33  # in characters: the spread of the count around the true length
+_COUNT_DOUBT, _SURENESS_SAY = 0.45, 2.0  # the spread of the count, in characters, and the power of the sureness
 
 
 class Attended(NamedTuple):
@@ -61,25 +61,29 @@ class Reader(nn.Module):
     def attend(self, windows: Tensor, planes: Tensor, cells: Tensor, lengths: Tensor | None = None) -> Attended:
         """From `windows` (N, h, w, C), their `planes` (N, h, w, 2) and the features at the `cells` (N, K, C).
 
-        Counting rounds to a whole number of characters, or is scaled to the true `lengths` (N * K,).
+        Counting needs the texts' `lengths`, (N * K,).
         """
-        count, votes = cells.shape[:2]
+        return self._pool(windows, *self._masks(windows, planes, cells), lengths)
+
+    def _masks(self, windows: Tensor, planes: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """Equations 1 and 3. Where characters are counted, the one mask of equation 3 is their density."""
+        votes, inside = cells.shape[1], planes[:, None, :, :, 0]
         keys, kernels = F.relu(self.keys(windows)), self.kernel_output(self.kernel(cells))
-        inside = planes[:, None, :, :, 0]
         instance = instance_logits(kernels, torch.cat([keys, planes.to(keys.dtype)], 3)).float().sigmoid() * inside
         keys = (keys * inside[:, 0, :, :, None].to(keys.dtype))[:, None].expand(-1, votes, -1, -1, -1)
         instance, inside = instance.flatten(0, 1), inside.expand(-1, votes, -1, -1).flatten(0, 1)[:, None]
-        # Equation 3.
         joined = torch.cat([instance[..., None].to(keys.dtype), keys.flatten(0, 1)], 3).permute(0, 3, 1, 2)
-        masks = self.mask_output(F.relu(self.first(joined)) * inside.to(keys.dtype)).float().sigmoid() * inside
+        masks = self.mask_output(F.relu(self.first(joined)) * inside.to(keys.dtype)).float().sigmoid()
+        return instance, masks * (instance[:, None] if self.is_counting else inside)
+
+    def _pool(self, windows: Tensor, instance: Tensor, masks: Tensor, lengths: Tensor | None) -> Attended:
         counts, weights = None, masks
         if self.is_counting:
-            density = masks[:, 0] * instance
-            counts = density.sum(1)
-            shares = slot_shares(counts, counts.sum(1).round() if lengths is None else lengths, self.slots)[:, :, None]
-            masks, weights = shares * instance[:, None], shares * density[:, None]
-        sequence = pooled(weights.unflatten(0, (count, votes)).flatten(1, 2), windows)
-        return Attended(instance, masks, sequence.unflatten(1, (votes, self.slots)).flatten(0, 1), counts)
+            assert lengths is not None
+            shares = slot_shares(counts := masks.sum((1, 2)), lengths, self.slots)[:, :, None]
+            masks, weights = shares * instance[:, None], shares * masks
+        sequence = pooled(weights.reshape(windows.shape[0], -1, *weights.shape[2:]), windows)
+        return Attended(instance, masks, sequence.reshape(-1, self.slots, sequence.shape[2]), counts)
 
     def spell(self, sequence: Tensor) -> Tensor:
         """Equation 5: logits (N, L, classes), where class 0 is the end."""
@@ -89,11 +93,19 @@ class Reader(nn.Module):
 
     def forward(self, windows: Tensor, planes: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
         """Probabilities (N, K, L, classes), and the first cell's character masks (N, L, h, w)."""
-        attended = self.attend(windows, planes, cells)
-        probabilities = self.spell(attended.sequence).float().softmax(2)
-        if attended.counts is not None:
-            # The chance that the count was rounded the right way. A text that fills every slot may be cut short.
-            total = attended.counts.sum(1)
-            right = ((0.5 - (total - total.round()).abs()) / _COUNT_DOUBT**2).sigmoid() * (total < self.slots + 0.5)
-            probabilities = torch.cat([probabilities[:, :1] * right[:, None, None], probabilities[:, 1:]], 1)
-        return probabilities.unflatten(0, cells.shape[:2]), attended.characters.unflatten(0, cells.shape[:2])[:, 0]
+        shape, (instance, masks) = cells.shape[:2], self._masks(windows, planes, cells)
+        if not self.is_counting:
+            probabilities = self.spell(self._pool(windows, instance, masks, None).sequence).float().softmax(2)
+            return probabilities.unflatten(0, shape), masks.unflatten(0, shape)[:, 0]
+        # The count lies between two lengths. Both are read, and the nearer and surer one wins.
+        total, slots = masks.sum((1, 2, 3)).unflatten(0, shape).mean(1), torch.arange(self.slots, device=masks.device)
+        lengths = torch.stack([total.floor(), total.floor() + 1])
+        both = [self._pool(windows, instance, masks, length[:, None].expand(shape).flatten()) for length in lengths]
+        readings = self.spell(torch.cat([one.sequence for one in both])).float().softmax(2).unflatten(0, (2, *shape))
+        sureness = (readings.amax(4).log().mean(2) * (slots < lengths[..., None])).sum(2)
+        odds = (_SURENESS_SAY * sureness - (total - lengths).square() / (2 * _COUNT_DOUBT**2)).softmax(0)
+        is_shorter = (odds[0] > odds[1])[:, None, None, None]
+        # The chance that the length is right goes on the first slot. A text that outruns the slots has none.
+        chance = (odds * (lengths <= self.slots) * (odds == odds.amax(0))).amax(0)[:, None]
+        probabilities = torch.where(is_shorter, *readings) * torch.where(slots == 0, chance, 1.0)[:, None, :, None]
+        return probabilities, torch.where(is_shorter, *(one.characters.unflatten(0, shape)[:, 0] for one in both))

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 COARSE = 256  # the longer side of the small copy
 WINDOW, _STRING = np.array([144, 56]), np.array([108, 46])  # the window, and what of it the string may fill
+_PEAKS, _SURE = 3, 0.1  # where a reading scores less, the next peak of the attention is tried
 STRIDE = stride_of("mango-plate")
 
 
@@ -54,7 +55,19 @@ class MangoPlate:
         size = np.array(image.shape[1::-1])
         small = np.maximum(size * (options.size or COARSE) // size.max(), 1)
         coarse = padded(resized(image, *small.tolist()), SIZE_MULTIPLE)
-        boxes = attended_box(engine.run("locator", coarse[None])[0][0])[None] * size / small
+        logits, best = engine.run("locator", coarse[None])[0][0].copy(), None
+        for _ in range(_PEAKS):
+            box = attended_box(logits)
+            word = self._read(engine, image, box[None] * size / small, options)
+            if (
+                best := max(best or word, word, key=lambda one: one.score * bool(one.text))
+            ).text and best.score > _SURE:
+                break
+            (left, top), (right, bottom) = np.maximum([box[0] - box[1], box[0] + box[1] + CELL], 0).astype(int) // CELL
+            logits[top:bottom, left:right] = -np.inf
+        return [best] if best and best.text and options.keeps(best) else []
+
+    def _read(self, engine: Engine, image: Picture, boxes: np.ndarray, options: Options) -> Word:
         corners, regions = windows_on(boxes)
         pictures = straightened(image, outlines.from_polygons(list(corners)), *WINDOW[::-1].tolist())
         features = engine.run("glyphs", pictures)[0]
@@ -68,9 +81,8 @@ class MangoPlate:
         width, height = windows.sizes[0]
         attended = upright(windows.starts[0], windows.starts[0] + windows.sizes[0]) * STRIDE
         attended = corners[0, 0] + attended * (corners[0, 2] - corners[0, 0]) / WINDOW
-        word = Word.at(text, float(score), upright((0, 0), size))
-        word = replace(word, attention=Attention(masks[0, : len(text), :height, :width].copy(), attended))
-        return [word] if text and options.keeps(word) else []
+        word = Word.at(text, float(score), upright((0, 0), image.shape[1::-1]))
+        return replace(word, attention=Attention(masks[0, : len(text), :height, :width].copy(), attended))
 
 
 def attended_box(logits: np.ndarray) -> np.ndarray:

@@ -20,7 +20,9 @@ from spotting.models.network import Network, Stage
 from spotting.models.sampling import straightened, to_device
 from spotting.resampling import coverage
 
-_CHANCE_LOSS = 1.8  # for each character: a text loss above this says that the window missed the string
+# For each character. A text loss above it says that the window missed the string. It must be well under what
+# guessing costs, about 1.3 for plates, or attention settles on places where the text is only guessed.
+_CHANCE_LOSS = 0.8
 
 
 class Locator(nn.Module):
