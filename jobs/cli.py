@@ -6,7 +6,7 @@ import sys
 import typer
 
 from jobs.commands import data, demo, evaluation, lakes, models, reading, serving, training
-from spotting.errors import SpotError
+from spotting.errors import is_not_a_bug
 
 app = typer.Typer(
     help="Find and read the words in photographs.",
@@ -42,7 +42,6 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
-        # Faults of the user's files, storage or tracking server get one line. Anything else is ours, and gets a trace.
-        if not isinstance(error, SpotError | OSError) and not type(error).__module__.startswith(("botocore", "mlflow")):
+        if not is_not_a_bug(error):
             raise
         sys.exit(f"spot: {' '.join(str(error).split())}")

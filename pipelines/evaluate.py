@@ -31,10 +31,11 @@ class _Rules:
     protocol: Protocol
     lexicon: lexicons.Lexicon
     rotate: float | Literal["random"]
+    lines: bool
 
     def __str__(self) -> str:
         turned = "at random" if self.rotate == "random" else f"by {self.rotate} degrees"
-        return f"{self.protocol}, {self.lexicon}" + (f", turned {turned}" if self.rotate else "")
+        return f"{self.protocol}, {self.lexicon}" + f", turned {turned}" * bool(self.rotate) + ", by line" * self.lines
 
     def scene(self, row: Row) -> Scene:
         angle = random.Random(row["id"]).uniform(0, 360) if self.rotate == "random" else self.rotate
@@ -58,12 +59,13 @@ def evaluate(
     lexicon: str = "none",
     words: str | None = None,
     rotate: float | Literal["random"] = 0,
+    lines: bool = False,
     report: str | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Takes the `test` split, else `val`, unless told. Returns the figures, what they are of, and the report's path."""
-    if predictions and (model or rotate):
-        raise SpotError("predictions are scored as they are, so they go with neither --model nor --rotate")
+    if predictions and (model or rotate or lines):
+        raise SpotError("predictions are scored as they are, so they go with none of --model, --rotate and --lines")
     if protocol not in PROTOCOLS:
         raise SpotError(f"unknown protocol {protocol!r}; the protocols are {', '.join(PROTOCOLS)}")
     shards = Shards.open(location)
@@ -72,7 +74,7 @@ def evaluate(
             f"{location}: has only train rows; give --split {HELD_OUT} for those that training leaves, or train"
         )
     rows = shards.split(split) if split else shards.split("test", "val")
-    rules = _Rules(PROTOCOLS[protocol], _lexicon(lexicon, words, rows, protocol == "mango"), rotate)
+    rules = _Rules(PROTOCOLS[protocol], _lexicon(lexicon, words, rows, protocol == "mango"), rotate, lines)
     starts = range(0, len(rows.groups), _GROUPS_PER_TASK)
     parts = [replace(rows, groups=rows.groups[start : start + _GROUPS_PER_TASK]) for start in starts]
     ids = [[row["id"] for row in part.rows(["id"])] for part in parts]
@@ -115,7 +117,7 @@ def _judge_model(rules: _Rules, spotter: Spotter, part: Split) -> list[Judged]:
         labels.append((scene := rules.scene(row)).labels)
         return scene.image
 
-    results = zip(rows, spotter.read_many(map(image_of, rows)), strict=True)
+    results = zip(rows, spotter.read_many(map(image_of, rows), lines=rules.lines), strict=True)
     words = {row["id"]: result.to_row()["words"] for row, result in results}
     return rules.judge(rows, labels, words)
 

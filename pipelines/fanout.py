@@ -21,7 +21,7 @@ from ray.util.queue import Queue
 from pipelines import cluster
 from pipelines.fleet import Fleet
 from spotting import Spotter
-from spotting.errors import SpotError
+from spotting.errors import SpotError, is_not_a_bug
 from spotting.models.folder import ModelFolder
 from spotting.options import Options
 
@@ -216,8 +216,7 @@ def _apply(work: Callable[[Any], Any], block: pa.Table) -> pa.Table:
         try:
             outcomes.append((number, payload if isinstance(payload, Exception) else work(payload)))
         except Exception as error:
-            is_users = isinstance(error, SpotError | OSError) or type(error).__module__.startswith("botocore")
-            outcomes.append((number, SpotError(error) if is_users else RuntimeError(traceback.format_exc())))
+            outcomes.append((number, SpotError(error) if is_not_a_bug(error) else RuntimeError(traceback.format_exc())))
     return pa.table({"pickled": pa.array(map(pickle.dumps, outcomes), pa.large_binary())})
 
 

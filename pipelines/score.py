@@ -1,6 +1,7 @@
 """Reads a lake of images into Parquet results on Ray Data. Each image gets exactly one row."""
 
 import hashlib
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -66,7 +67,7 @@ def score(
     began, folder, out = time.monotonic(), find_model(model), files.absolute(out)
     chosen, source = Options.of(folder.config, options), Lake(lake, out, column)
     settings = _settings(chosen, folder)
-    files.exists(source.location)  # A wrong address or key fails now, where a later fault is waited out.
+    source.require_present()
     with (
         lease(out) as check_lease,
         closing(Plan(source, Done(out, folder.identity, settings, retry_errors))) as plan,
@@ -118,7 +119,7 @@ class _Job:
         from pipelines import cluster
 
         self._fleet = self._fleet.fitted(resources := cluster.connect())
-        if first.entries[0].version and first.entries[0].size >= 0:
+        if os.path.exists(first.entries[0].path):
             cluster.require_visible(resources, first.entries[0].path, "the lake")
         self.workers = self._fleet.max_workers or 1
         try:
@@ -146,8 +147,12 @@ class _Job:
         for chunk, outcome in one_pass(chunks, stages, lambda chunk: chunk.entries):
             if outcome is None:
                 lost.append(chunk)
-            else:
-                self._add(outcome, chunk.homes)
+                continue
+            if outcome.is_unreached:
+                worker.require_access(
+                    chunk.entries[0], self.read > self.errors or self._plan.images > self._plan.missing
+                )
+            self._add(outcome, chunk.homes)
         return lost
 
     def _isolate(self, singles: list[Chunk]) -> None:
@@ -169,9 +174,7 @@ class _Job:
             if idle_passes == _DEATHS_TO_BLAME or len(fatal) > max(_MOST_CRASHES_UNPROVEN, self.read):
                 raise SpotError(f"workers keep dying, with {len(lost):,} images left; what is done is kept")
             for [entry], homes in fatal:
-                self._add(
-                    worker.Read(worker.as_table([worker.failed(entry, self._model.identity, _CRASHED)]), 0), homes
-                )
+                self._add(worker.Read(worker.as_table([worker.failed(entry, self._model.identity, _CRASHED)])), homes)
             singles = [chunk for chunk in lost if deaths[chunk.entries[0].path] < _DEATHS_TO_BLAME]
 
     def _add(self, outcome: worker.Read, homes: dict[str, list[str]]) -> None:

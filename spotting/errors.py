@@ -11,3 +11,8 @@ class ImageError(SpotError):
 
 class LabelError(SpotError):
     """A label that cannot be understood."""
+
+
+def is_not_a_bug(error: BaseException) -> bool:
+    """Whether it is a fault of the user's files, storage or tracking server, which gets one line and no trace."""
+    return isinstance(error, SpotError | OSError) or type(error).__module__.startswith(("botocore", "mlflow"))

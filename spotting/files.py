@@ -207,7 +207,9 @@ def _walk_disk(location: str, in_order: bool, enter: Callable[[str], bool]) -> I
     def entered(folder: str) -> Iterator[Entry]:
         if enter(folder) and (real := os.path.realpath(join(root, folder))) not in visited:
             visited.add(real)
-            yield from within(folder)
+            # A folder that cannot be opened is listed as a file, so it gets an error of its own.
+            is_open = os.access(real, os.R_OK | os.X_OK)
+            yield from within(folder) if is_open else [Entry(join(location, folder), folder, None, 0)]
 
     return within("")
 

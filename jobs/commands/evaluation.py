@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jobs.commands.options import MODEL_HELP, Json, Shards
+from jobs.commands.options import MODEL_HELP, Json, Lines, Shards
 from jobs.terminal import image_progress, print_json, print_table
 from spotting.errors import SpotError
 
@@ -18,6 +18,7 @@ def evaluate(
     lexicon: Annotated[str, typer.Option(help="none, strong, weak, generic or full.")] = "none",
     words: Annotated[str | None, typer.Option(help="The lexicon's file; for strong, a folder or archive.")] = None,
     rotate: Annotated[str, typer.Option(metavar="DEGREES|random", help="Turn each image first.")] = "0",
+    lines: Lines = False,
     report: Annotated[str | None, typer.Option(help="Where to save the HTML report; default: the work folder.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -36,6 +37,7 @@ def evaluate(
             lexicon=lexicon,
             words=words,
             rotate="random" if rotate == "random" else float(rotate),
+            lines=lines,
             report=report,
             progress=progress,
         )

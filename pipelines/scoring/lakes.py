@@ -31,6 +31,14 @@ class Lake:
         self.location, self.column, self.skipped = files.absolute(location), column, 0
         self._own = files.join(out, files.META, "")
 
+    def require_present(self) -> None:
+        """A wrong name, address or key fails now, where a later fault is waited out."""
+        try:
+            if not (files.exists(self.location) or glob.has_magic(self.location)):
+                raise SpotError(f"{self.location}: no such file or folder")
+        except PermissionError as error:
+            raise SpotError(f"{self.location}: {error} (check the credentials)") from error
+
     def __iter__(self) -> Iterator[Entry]:
         found: Iterator[Entry] = (entry for entry in self._files() if not entry.path.startswith(self._own))
         first = list(islice(found, _PEEK))

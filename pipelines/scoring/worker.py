@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipelines.scoring import lakes
-from pipelines.watchdog import watchdog
+from pipelines.watchdog import dying_of_bugs, watchdog
 from spotting import Result, Spotter, files, images
 from spotting.errors import ImageError, SpotError
 from spotting.files import Entry
@@ -25,39 +25,40 @@ class Fetched(NamedTuple):
     entry: Entry
     image: bytes | np.ndarray | None
     error: str | None = None
+    is_unreached: bool = False  # listed, but missing or forbidden to this worker
 
 
 class Read(NamedTuple):
     rows: pa.Table
-    seconds: float
+    seconds: float = 0.0
+    is_unreached: bool = False  # all of its files
 
 
 def fetch(entries: list[Entry]) -> Iterator[Fetched]:
-    """In order. If no listed file can be reached, the fault is this worker's access, and the job stops."""
-    is_worth_threads = all(
-        not files.is_local(entry.path) and lakes.IN_TABLE < entry.size < _LARGE_FILE for entry in entries
-    )
-    unreached = 0
-    for fetched, is_unreached in mapped_ahead(_fetch, entries, _FETCHES if is_worth_threads else 1):
-        if (unreached := unreached + is_unreached) == max(len(entries), 2):
-            raise SpotError(
-                f"{fetched.entry.path}: {fetched.error}, like every file beside it; "
-                "each node needs the lake at the same path, and the right to read it"
-            )
-        yield fetched
+    is_worth_threads = all(not files.is_local(one.path) and lakes.IN_TABLE < one.size < _LARGE_FILE for one in entries)
+    return mapped_ahead(_fetch, entries, _FETCHES if is_worth_threads else 1)
 
 
-def _fetch(entry: Entry) -> tuple[Fetched, bool]:
+def _fetch(entry: Entry) -> Fetched:
     try:
         if entry.size == lakes.UNDESCRIBED:
             entry = files.patiently(files.describe, entry.path)
-        return Fetched(entry, files.patiently(lakes.content_of, entry)), False
+        return Fetched(entry, files.patiently(lakes.content_of, entry))
     except ImageError as error:
-        return Fetched(entry, None, str(error)), entry.version is not None and isinstance(error.__cause__, OSError)
+        return Fetched(entry, None, str(error), entry.version is not None and isinstance(error.__cause__, OSError))
     except PermissionError as error:
         if not files.is_denied_object(error):
-            raise SpotError(f"{entry.path}: {error}") from error
-        return Fetched(entry, None, f"access denied: {error}"), True
+            raise SpotError(f"{entry.path}: {error} (check the credentials)") from error
+        return Fetched(entry, None, f"access denied: {error}", True)
+
+
+def require_access(entry: Entry, has_read_others: bool) -> None:
+    """For the driver, when a worker reached none of its files. Error rows are right only if the files are at fault."""
+    own = _fetch(entry)
+    if not own.is_unreached:
+        raise SpotError(f"{entry.path}: a worker cannot read it; each node needs the lake, and the right to read it")
+    if not has_read_others and str(own.error).startswith("access denied"):
+        raise SpotError(f"{entry.path}: {own.error}, like every file so far (check the credentials)")
 
 
 def decode(entries: list[Entry]) -> list[Fetched]:
@@ -77,20 +78,22 @@ def read(spotter: Spotter, items: list[Entry] | list[Fetched]) -> Read:
     began, results = time.perf_counter(), []
     arrived = cast(Iterable[Fetched], fetch(cast(list[Entry], items)) if isinstance(items[0], Entry) else items)
     waiting: list[Entry] = []
+    unreached: list[bool] = []
 
     def readable() -> Iterator[bytes | np.ndarray]:
-        for entry, image, error in arrived:
+        for entry, image, error, is_unreached in arrived:
+            unreached.append(is_unreached)
             if image is None:
                 results.append(failed(entry, spotter.model, error or ""))
             else:
                 waiting.append(entry)
                 yield image
 
-    with watchdog(_LONGEST_READ_SECONDS + files.PATIENCE_SECONDS) as feed:
+    with dying_of_bugs(), watchdog(_LONGEST_READ_SECONDS + files.PATIENCE_SECONDS) as feed:
         for at, result in enumerate(spotter.read_many(readable())):
             results.append(replace(result, path=files.printable(waiting[at].path), version=waiting[at].version))
             feed()
-    return Read(as_table(results), time.perf_counter() - began)
+    return Read(as_table(results), time.perf_counter() - began, all(unreached))
 
 
 def failed(entry: Entry, model: str, error: str) -> Result:

@@ -100,7 +100,13 @@ def _view(scene: Scene, rng: np.random.Generator, recipe: Recipe, angle: float) 
     scale = recipe.model.search_scale(*scene.image.shape[1::-1]) * zoom
     centre = rng.uniform(0.1, 0.9, 2) * extent
     if legible and rng.random() < 0.75:
-        centre = pick(rng, legible).mean(0) + rng.uniform(-0.33, 0.33, 2) * size / scale
+        word = pick(rng, legible)
+        reach, span = 0.33 * size, float(np.linalg.norm(np.ptp(word, axis=0)))
+        if span * scale > 0.5 * size and rng.random() < 0.75:
+            # Only a whole word teaches its text, and reading also looks at large words from further away.
+            scale = min(scale, size / span * rng.uniform(0.35, 0.85))
+            reach = (size - span * scale) / 2
+        centre = word.mean(0) + rng.uniform(-reach, reach, 2) / scale
     if rng.random() < 0.8:
         # A view that is half outside the image teaches half as much.
         inset = np.minimum(0.45 * size / scale, extent / 2)

@@ -135,7 +135,7 @@ def test_what_can_never_work_fails_with_its_reason(session):
     scoring = ["score", f"{STORE}/source", f"{STORE}/other"]
     jobs = {
         "can never run": session.submit(*scoring, "--gpus", 1),
-        "Forbidden": session.submit(*scoring, before=["env", "AWS_ACCESS_KEY_ID=wrong"]),
+        "check the credentials": session.submit(*scoring, before=["env", "AWS_ACCESS_KEY_ID=wrong"]),
     }
     for reason, job in jobs.items():
         assert reason in session.finish(job, succeeds=False)

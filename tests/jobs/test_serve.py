@@ -18,6 +18,7 @@ import pandas as pd
 import polars as pl
 import psutil
 import pytest
+from PIL import ExifTags, Image
 from playwright.sync_api import expect, sync_playwright
 
 from pipelines import tracking
@@ -72,6 +73,15 @@ def test_options_mean_the_same_in_python_the_command_and_http(service, spotter, 
     assert expected["text"] == text
     assert service.post("/v1/read", content=IMAGE, params=options).json() == expected
     assert json.loads(spot("read", tmp_path / "sign.jpg", "--json", *flags).stdout)["words"] == expected["words"]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_upload_is_read_as_a_viewer_shows_it(service, spotter, orientation):
+    viewed, tags = sign({(120, 60): "MARKET"})[0], Image.Exif()
+    tags[ExifTags.Base.Orientation] = orientation
+    undo = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}  # Image.Transpose's numbers
+    (viewed.transpose(undo[orientation]) if orientation > 1 else viewed).save(stored := io.BytesIO(), "PNG", exif=tags)
+    assert service.post("/v1/read", files={"image": stored.getvalue()}).json() == spotter.read(viewed).to_row()
 
 
 def test_refusals_give_their_reason(service, tmp_path):

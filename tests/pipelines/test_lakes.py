@@ -134,5 +134,16 @@ def test_one_denied_object_is_an_error_row_but_wrong_keys_stop_the_job(monkeypat
     ]
     with pytest.raises(SpotError, match="InvalidAccessKeyId"):
         fetch_with(monkeypatch, {"s3://b/a": [refusal(403, "InvalidAccessKeyId")]})
-    with pytest.raises(SpotError, match="the right to read"):
-        fetch_with(monkeypatch, {f"s3://b/{name}": [refusal(403, "AccessDenied")] for name in "ab"})
+
+
+def test_files_that_no_worker_reaches_get_error_rows_only_if_they_are_at_fault(tmp_path, monkeypatch):
+    (tmp_path / "here.png").write_bytes(b"x")
+    (tmp_path / "dangling.png").symlink_to(tmp_path / "gone")
+    dangling, here = files.walk(str(tmp_path))
+    worker.require_access(dangling, False)
+    with pytest.raises(SpotError, match="each node needs the lake"):
+        worker.require_access(here, True)
+    fetch_with(monkeypatch, {"s3://b/c": [refusal(403, "AccessDenied")] * 2})
+    worker.require_access(denied := Entry("s3://b/c", "c", "1", 5), True)
+    with pytest.raises(SpotError, match="like every file so far"):
+        worker.require_access(denied, False)

@@ -6,16 +6,18 @@ import random
 import time
 from contextlib import suppress
 
+import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from pipelines import tracking
 from pipelines.evaluate import evaluate
 from pipelines.fleet import Fleet
 from pipelines.score import score
 from pipelines.scoring import worker
-from spotting import SpotError, files, tables
+from spotting import SpotError, files, images, tables
 from spotting.models.folder import CONFIG, ModelFolder, config_file
 from spotting.shards import Shards
 from tests import helpers
@@ -167,3 +169,24 @@ def test_twenty_kills_leave_the_rows_of_an_undisturbed_run(tmp_path):
 
 def workers_of(job):
     return [one for one in job.children(recursive=True) if "MapWorker" in "".join(one.cmdline()[:1])]
+
+
+def test_a_lake_of_every_mode_name_and_fault_gets_one_schema(tmp_path):
+    """Blank images come first, so that the first file has neither words nor errors."""
+    (lake := tmp_path / "lake").mkdir()
+    picture, names = sign({(200, 100): "EXIT"})[0], ["caf\u00e9", "cafe\u0301", "市场", "🙂"]
+    for number in range(20):
+        Image.new("RGB", (40 + number, 30), "white").save(lake / f"{number}.png")
+    (later := lake / "z").mkdir()
+    for name, mode in zip(names, ("1", "L", "RGB", "RGBA"), strict=True):
+        picture.convert(mode, dither=Image.Dither.NONE).save(later / f"{name}.png")
+    for name, content in {
+        "half.jpg": images.encode(np.asarray(picture))[:1500],
+        "empty.jpg": b"",
+        "page.jpg": b"<html>",
+    }.items():
+        (later / name).write_bytes(content)
+    assert score(str(lake), str(tmp_path / "out")).errors == 3
+    rows = rows_by_name(str(lake), str(tmp_path / "out"))
+    assert len(rows) == 27 and [rows[f"z/{name}.png"]["text"] for name in names] == ["EXIT"] * 4
+    assert rows["0.png"]["words"] == [] and len({row["error"] for row in rows.values()}) == 4

@@ -1,4 +1,7 @@
 import base64
+import json
+import subprocess
+import sys
 
 import mlflow
 import numpy as np
@@ -66,3 +69,29 @@ def test_a_registered_model_reads_as_the_spotter_does(shards, tmp_path, spotter)
 def test_an_unknown_registered_model_is_one_line():
     with pytest.raises(SpotError, match="models:/nothing@live"):
         find_model("models:/nothing@live")
+
+
+def test_a_diverging_run_and_an_impossible_request_end_with_their_reasons(shards, tmp_path):
+    run = Run.open(tiny_recipe(learning_rate=1e30), [shards], None, None, str(tmp_path))
+    with pytest.raises(SpotError, match="1000 workers can never run"):
+        train(run, Recorder(), workers=1000)
+    with pytest.raises(SpotError, match="stopped being finite"):
+        train(run, Recorder())
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_a_registered_model_gives_the_same_words_in_a_new_environment(tmp_path, spotter):
+    run = Run.open(tiny_recipe(name="travelled"), [], None, None, str(tmp_path))
+    ModelFolder.find("glass-fast").copy_to(run.model)
+    run.note(scores={})
+    model = mlflow.artifacts.download_artifacts(register(run, tracking.TrackedRun(run)), dst_path=tmp_path / "copy")
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    subprocess.run([tmp_path / "venv/bin/pip", "install", "--quiet", "-r", f"{model}/requirements.txt"], check=True)
+    program = (
+        "import json, sys, mlflow, pandas; images = pandas.DataFrame({'image': [sys.stdin.buffer.read()]}); "
+        "print(json.dumps(mlflow.pyfunc.load_model(sys.argv[1]).predict(images)['words'][0]))"
+    )
+    content = images.encode(np.asarray(numbered_sign(0)[0]))
+    words = subprocess.check_output([tmp_path / "venv/bin/python", "-I", "-c", program, model], input=content)
+    assert json.loads(words) == spotter.read(content).to_row()["words"] != []

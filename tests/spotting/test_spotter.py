@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
@@ -123,3 +124,30 @@ def test_a_damaged_model_is_named(damage, message):
     folder = ModelFolder.from_files(ModelFolder.find("glass-fast").contents() | damage)
     with pytest.raises(SpotError, match=message):
         Spotter.load(folder.path).read(STREET)
+
+
+def test_a_result_does_not_depend_on_what_is_read_beside_it(spotter):
+    short, wide = sign({(60, 40): "EXIT"}, (120, 80))[0], sign({(900, 40): "INTERNATIONALISATION" * 2}, (1800, 80))[0]
+    assert list(spotter.read_many([wide, short, wide, short]))[1::2] == [spotter.read(short)] * 2
+
+
+@pytest.mark.long
+def test_memory_levels_off_over_images_of_many_sizes(spotter):
+    def after(count):
+        sizes = rng.integers(100, 1500, (count, 2)).tolist()
+        assert not any(result.error for result in spotter.read_many(STREET.resize(size) for size in sizes))
+        return psutil.Process().memory_info().rss
+
+    rng = np.random.default_rng(0)
+    warm = after(600)
+    assert after(900) < 1.1 * warm
+
+
+@pytest.mark.parametrize("tilt", [-3, 3])
+def test_a_nearly_vertical_word_keeps_its_corner_order_and_a_tall_one_stays_upright(spotter, tilt):
+    level = sign({(400, 60): "SUPERMARKET"}, (800, 120), 54)[0]
+    [word] = spotter.read(level.rotate(90 + tilt, Image.Resampling.BICUBIC, expand=True, fillcolor="white")).words
+    assert word.text == "SUPERMARKET" and word.box.angle == pytest.approx(90 + tilt, abs=2)
+    assert word.polygon[0][0] < word.polygon[-1][0] and word.polygon[0][1] > word.box.cy
+    [digit] = spotter.read(sign({(200, 100): "1"}, height=120)[0].rotate(tilt, fillcolor="white")).words
+    assert digit.text == "1" and abs(digit.box.angle) < 10

@@ -181,3 +181,16 @@ def test_imagenet_weights_fill_the_whole_resnet(tmp_path):
         part for part in starting_network(run, False).detector.backbone.resnet.modules() if hasattr(part, "running_var")
     ]
     assert len(norms) == 53 and all(norm.running_mean.any() for norm in norms)
+
+
+def test_words_larger_than_a_view_are_still_learned_as_text(tmp_path):
+    helpers.write_signs(tmp_path, "train", [helpers.sign({(600, 400): "MARKET"}, (1200, 800), 150)])
+    recipe = tiny_recipe(rendered_share=0, extra_text_share=0, images_per_step=60, image_size=256)
+    assert (open_run(recipe, str(tmp_path), tmp_path).batches().batch(0, 0)["words.lengths"] == 6).sum() > 20
+
+
+def test_a_run_of_the_first_release_keeps_its_name(tmp_path):
+    assert (
+        Run.open(load_recipe("glass-fast"), [], ModelFolder.find("glass-fast"), None, str(tmp_path)).name
+        == "glass-fast-a03dc6fa"
+    )
