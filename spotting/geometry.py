@@ -44,6 +44,17 @@ class RotatedBox(NamedTuple):
         return cls(cx, cy, w, h, angle)
 
 
+def boxes_around(polygons: np.ndarray) -> np.ndarray:
+    """(N, 5): `RotatedBox.around` for polygons (N, points, 2) with an even number of points."""
+    points, half = np.ascontiguousarray(polygons, np.float64).view(np.complex128)[..., 0], polygons.shape[1] // 2
+    angles = -np.angle(points[:, half - 1] + points[:, half] - points[:, 0] - points[:, -1], deg=True)
+    heading = np.exp(-1j * np.radians(angles))
+    framed = (points * heading.conj()[:, None]).view(np.float64).reshape(*points.shape, 2)
+    low, high = framed.min(1), framed.max(1)
+    centres = (low + high) @ (0.5, 0.5j) * heading
+    return np.column_stack([centres.real, centres.imag, high - low, np.where(angles > -179.99, angles, 180)])
+
+
 def wrap_angle(degrees: float) -> float:
     """The same direction in (-180, 180]. What would be rounded to -180.00 is 180."""
     wrapped = 180.0 - (180.0 - degrees) % 360.0

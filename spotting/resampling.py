@@ -3,7 +3,6 @@
 `models.sampling` adds the forms for tensors, so that one reading pipeline runs on a CPU and on a GPU.
 """
 
-import math
 import sys
 from collections.abc import Iterable
 from functools import singledispatch
@@ -77,26 +76,26 @@ def straightened(array: Picture, regions: np.ndarray, height: int, width: int) -
     """(N, height, width, channels): each outline's region of `array`, laid straight. Edges repeat outwards."""
     levels = outlines.pyramid_levels(regions, height)
     grids = outlines.sampling_grid(regions.astype(np.float32), *outlines.grid_weights(height, width))
-    cuts = np.empty((len(regions), height, width, array.shape[2]), array.dtype)
-    for index, (level, region) in enumerate(zip(levels.tolist(), regions.reshape(len(regions), -1, 2), strict=True)):
-        # Only the word's surroundings are halved, on the same lattice as if the whole array were.
-        step = 2**level
-        (left, right), (top, bottom) = (
-            _span(low, high, step, side)
-            for low, high, side in zip(region.min(0).tolist(), region.max(0).tolist(), array.shape[1::-1], strict=True)
-        )
-        patch = np.ascontiguousarray(array[top:bottom, left:right])
+    # Only each word's surroundings are halved, on the same lattice as if the whole array were.
+    steps, corners = (1 << levels)[:, None], regions.reshape(len(regions), -1, 2)
+    starts = np.maximum(np.minimum(corners.min(1) // steps - 1, array.shape[1::-1] // steps - 1), 0)
+    ends = np.maximum(np.ceil(corners.max(1) / steps) + 1, starts + 1)
+    # As complex numbers, since NumPy is slow to broadcast over an axis of two.
+    places = grids.view(np.complex64)
+    places *= (1 / steps[..., None, None]).astype(np.float32)
+    places -= ((starts + 0.5) @ (1, 1j)).astype(np.complex64)[:, None, None, None]
+    cuts, bounds = (
+        np.empty((len(regions), height, width, array.shape[2]), array.dtype),
+        np.hstack([starts, ends]) * steps,
+    )
+    for cut, grid, level, (left, top, right, bottom) in zip(
+        cuts, grids, levels.tolist(), bounds.astype(int).tolist(), strict=True
+    ):
+        patch = array[top:bottom, left:right]
         for _ in range(level):
             patch = halved(patch)
-        # As complex numbers, since NumPy is slow to broadcast over an axis of two.
-        grid = ((grids[index] / step).view(np.complex64) - (complex(left, top) / step + 0.5 + 0.5j)).view(np.float32)
-        cuts[index] = cv2.remap(patch, grid, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        cv2.remap(patch, grid, None, cv2.INTER_LINEAR, cut, cv2.BORDER_REPLICATE)
     return cuts
-
-
-def _span(low: float, high: float, step: int, side: int) -> tuple[int, int]:
-    start = max(0, min(math.floor(low / step) - 1, side // step - 1))
-    return start * step, max(math.ceil(high / step) + 1, start + 1) * step
 
 
 def coverage(polygon: np.ndarray, width: int, height: int) -> np.ndarray:

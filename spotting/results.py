@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spotting.errors import ImageError, SpotError
-from spotting.geometry import RotatedBox
+from spotting.geometry import RotatedBox, boxes_around
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -38,6 +38,12 @@ class Word:
     def at(cls, text: str, score: float, polygon: np.ndarray) -> "Word":
         box = RotatedBox(*(round(value, 2) + 0.0 for value in RotatedBox.around(polygon)))
         return cls(text, round(score, 4), box, polygon.astype(np.float64).round(2).tolist())
+
+    @classmethod
+    def many(cls, texts: list[str], scores: np.ndarray, polygons: np.ndarray) -> "list[Word]":
+        """As `at`, for polygons (N, points, 2) with an even number of points."""
+        boxes, points = (boxes_around(polygons).round(2) + 0.0).tolist(), polygons.astype(np.float64).round(2).tolist()
+        return list(map(cls, texts, scores.round(4).tolist(), map(RotatedBox._make, boxes), points))
 
     def to_row(self) -> dict[str, Any]:
         return {"text": self.text, "score": self.score, "box": self.box._asdict(), "polygon": self.polygon}

@@ -20,7 +20,7 @@ class Stage:
 
     example: tuple[Tensor, ...]
     free_axes: tuple[tuple[int, ...], ...]  # for each input, the axes whose size varies
-    eight_bit: tuple[str, ...] = ()  # its parts whose 3 x 3 convolutions may run in 8 bits
+    eight_bit: tuple[str, ...] = ()  # its parts whose 3 x 3 convolutions and linear layers may run in 8 bits
 
 
 class Network(nn.Module):

@@ -1,10 +1,9 @@
-"""Marks a graph's convolutions to run in 8 bits. The engine rounds the stored weights when it loads the graph."""
+"""Marks a graph's layers to run in 8 bits. The engine rounds the stored weights when it loads the graph."""
 
 from collections import defaultdict
 
 import numpy as np
 import onnx
-import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
@@ -18,7 +17,7 @@ _SCENES, _SCENE_SIZE = 24, (512, 384)
 _CLIPPED_SHARE = 1e-5
 
 Ranges = dict[str, tuple[float, bool]]
-"""For each convolution by name: how large its input gets, and whether it is ever negative."""
+"""For each layer by name: how large its input gets, and whether it is ever negative."""
 
 
 def calibrate(network: Network, config: ModelConfig) -> Ranges:
@@ -34,7 +33,7 @@ def calibrate(network: Network, config: ModelConfig) -> Ranges:
     hooks = [
         module.register_forward_pre_hook(lambda _, inputs, name=name: watch(name, inputs[0]))
         for name, module in network.named_modules()
-        if isinstance(module, nn.Conv2d) and module.kernel_size == (3, 3)
+        if isinstance(module, nn.Linear) or (isinstance(module, nn.Conv2d) and module.kernel_size == (3, 3))
     ]
     spotter, renderer = Spotter(config, "calibration", lambda _: TorchEngine(network)), Renderer()
     for seed in range(_SCENES):
@@ -48,18 +47,21 @@ def calibrate(network: Network, config: ModelConfig) -> Ranges:
 
 
 def mark(graph: onnx.GraphProto, stage: str, network: Network, ranges: Ranges) -> None:
-    """Round the input and the weights of each calibrated convolution, in place."""
+    """Round the input and the weights of each calibrated layer, in place."""
     scales: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    # A linear layer is exported as a product with its transposed weight.
+    sources = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Transpose"}
     for node in graph.node:
-        name = f"{stage}.{node.input[1].removesuffix('.weight')}" if node.op_type == "Conv" else ""
+        weight = sources.get(node.input[1], node.input[1]) if node.op_type in ("Conv", "MatMul") else ""
+        name = f"{stage}.{weight.removesuffix('.weight')}"
         if name in ranges:
             size, signed = ranges[name]
             scales[node.input[0]] = (
                 np.array(size / (127 if signed else 255)),
                 np.array(0, np.int8 if signed else np.uint8),
             )
-            largest = torch.amax(network.get_parameter(f"{name}.weight").detach().abs(), (1, 2, 3)).numpy()
-            scales[node.input[1]] = np.maximum(largest, 1e-8) / 127, np.zeros(len(largest), np.int8)
+            largest = network.get_parameter(f"{name}.weight").detach().abs().flatten(1).amax(1).numpy()
+            scales[weight] = np.maximum(largest, 1e-8) / 127, np.zeros(len(largest), np.int8)
     nodes = []
     for node in graph.node:
         nodes.append(node)

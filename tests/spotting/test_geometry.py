@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from spotting import RotatedBox, Word, outlines, tables
-from spotting.geometry import rotation, tidy_polygon, transform, wrap_angle
+from spotting.geometry import boxes_around, rotation, tidy_polygon, transform, wrap_angle
 from spotting.labels import Label
 
 boxes = st.builds(
@@ -87,3 +87,11 @@ def test_growing_is_in_word_heights():
 def test_a_polygon_with_an_odd_point_keeps_its_direction():
     arch = np.array([[0, 0], [50, -5], [100, 0], [100, 20], [0, 20]])
     assert RotatedBox.around(arch) == pytest.approx((50, 7.5, 100, 25, 0))
+
+
+@given(boxes)
+def test_many_boxes_at_once_are_those_of_each(box):
+    polygons = outlines.to_polygons(outlines.from_polygons([box.corners()]))
+    *place, angle = boxes_around(polygons)[0]
+    expected = RotatedBox.around(polygons[0])
+    assert place == pytest.approx(expected[:4], abs=1e-3) and abs(wrap_angle(angle - expected.angle)) < 0.02

@@ -11,13 +11,8 @@ from spotting.models.network import Stage
 CONTEXT = 32  # channels of the global features
 
 
-def detector_stage(prefix: str = "") -> Stage:
-    """With the finest level or the pyramid in 8 bits too, boxes move enough to change over 2% of the words."""
-    return Stage(
-        (torch.zeros(1, 256, 384, 3, dtype=torch.uint8),),
-        ((1, 2),),
-        tuple(f"{prefix}levels.{level}" for level in (1, 2, 3)),
-    )
+def detector_stage(*eight_bit: str) -> Stage:
+    return Stage((torch.zeros(1, 256, 384, 3, dtype=torch.uint8),), ((1, 2),), eight_bit)
 
 
 class Detector(nn.Module):

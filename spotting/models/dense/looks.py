@@ -59,7 +59,7 @@ def all_looks(engine: Engine, image: Picture, first: Look, fields: np.ndarray) -
         own &= _heights(found) / close_ups.ZOOM < close_ups.SMALL * _LEEWAY
         looks += _kept(Look(closer.picture, features, found, regions), own)
     if (heights > _LARGE).any():
-        distant, _ = look_at(engine, image, float(scale.mean()) * _DISTANCE)
+        distant, _ = look_at(engine, image, float(scale.mean()) * _DISTANCE, first.picture)
         looks += _kept(distant, _heights(distant.found) / _DISTANCE > _LARGE / _LEEWAY)
     return looks
 
@@ -69,8 +69,9 @@ def _kept(look: Look, own: np.ndarray) -> list[Look]:
     return [Look(look.picture, look.features * 1, look.found[own], look.regions[own])] if own.any() else []
 
 
-def look_at(engine: Engine, image: Picture, scale: float) -> tuple[Look, np.ndarray]:
-    picture = resized(image, *(max(1, round(side * scale)) for side in image.shape[1::-1]))
+def look_at(engine: Engine, image: Picture, scale: float, copy: Picture | None = None) -> tuple[Look, np.ndarray]:
+    """A smaller `copy` of the image saves time."""
+    picture = resized(image if copy is None else copy, *(max(1, round(side * scale)) for side in image.shape[1::-1]))
     fields, features = _detect(engine, picture, exact=False)
     found = find_outlines(fields)
     return Look(picture, features, found, found.outlines / _scale_of(picture, image)), fields

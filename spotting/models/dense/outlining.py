@@ -39,11 +39,14 @@ class Found:
     ) -> dict[int, Word]:
         """Those that score enough, by index. `regions` are these outlines in the image; `sureness` is the reader's."""
         scores, polygons = (sureness * self.scores**_DETECTOR_SAY).round(4), to_polygons(regions)
-        return {
-            at: Word.at(text, float(scores[at]), polygons[at] if self.curved[at] else polygons[at, _CORNERS])
-            for at in np.flatnonzero(scores >= (options.min_score or 0)).tolist()
-            if (text := texts[at].strip())
-        }
+        texts, words = [text.strip() for text in texts], dict[int, Word]()
+        kept = (scores >= (options.min_score or 0)) & np.array([bool(text) for text in texts])
+        for chosen, points in ((kept & ~self.curved, polygons[:, _CORNERS]), (kept & self.curved, polygons)):
+            if indices := np.flatnonzero(chosen).tolist():
+                words |= dict(
+                    zip(indices, Word.many([texts[at] for at in indices], scores[chosen], points[chosen]), strict=True)
+                )
+        return words
 
 
 class _Cores:
@@ -79,7 +82,9 @@ def find_outlines(fields: np.ndarray) -> Found:
 
 def _fit(cores: _Cores, positions: np.ndarray, boxes: np.ndarray) -> Found:
     owners = cores.owners
-    offsets, axes, directions = (boxes[:, part] @ (1, 1j) for part in (layout.OFFSET, layout.AXIS, layout.DIRECTION))
+    # Not as a product with (1, 1j), which wakes the BLAS library's threads and leaves them spinning.
+    pairs = (layout.OFFSET, layout.AXIS, layout.DIRECTION)
+    offsets, axes, directions = (boxes[:, pair].view(np.complex128)[:, 0] for pair in pairs)
     heights = layout.BASE_HEIGHT * np.exp(boxes[:, layout.LOG_HEIGHT].clip(-2, 4))
     centres = positions + offsets * heights
     height, middle = cores.mean(heights), cores.mean(centres)

@@ -79,6 +79,6 @@ class GlassFastNetwork(Network):
         crops = torch.zeros(3, CROP_HEIGHT, CROP_WIDTH, 3, dtype=torch.uint8)
         context = torch.zeros(3, CONTEXT_HEIGHT, CROP_WIDTH // STEP, CONTEXT)
         return {
-            "detector": detector_stage(),
-            "reader": Stage((crops, context), ((0, 2), (0, 2)), eight_bit=("local",)),
+            "detector": detector_stage("levels", "pyramid"),
+            "reader": Stage((crops, context), ((0, 2), (0, 2)), eight_bit=("local", "sequence")),
         }

@@ -14,7 +14,7 @@ from spotting.options import Options
 from spotting.resampling import Picture, concatenated, straightened
 from spotting.results import Word
 
-_MAX_CROPS = 32  # of the base width, in one call of the reader
+_MAX_CROPS = 16  # of the base width, in one call of the reader; more would not fit a core's cache
 _SURE_OF_DIRECTION = 1.5
 
 

@@ -72,7 +72,11 @@ class MangoNetwork(Network):
     def stages(self) -> dict[str, Stage]:
         if self.glyphs is None:
             return {}
-        return {"detector": detector_stage(), "glyphs": self.glyphs.stage(), "reader": reader_stage(self._channels)}
+        return {
+            "detector": detector_stage("levels", "pyramid"),
+            "glyphs": self.glyphs.stage(),
+            "reader": reader_stage(self._channels),
+        }
 
     def adoptable(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         return weights if self.glyphs is None else Glyphs.renamed(weights)
