@@ -23,6 +23,7 @@ if not os.environ.get("RAY_ADDRESS"):
     # On a few cores, Serve's extra event loops and its controller's ten checks a second cost more than they give.
     os.environ.setdefault("RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD", "0")
     os.environ.setdefault("RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP", "0")
+    os.environ.setdefault("RAY_SERVE_FREEZE_GC_ON_STARTUP", "1")
     os.environ.setdefault("RAY_SERVE_CONTROL_LOOP_INTERVAL_S", "0.5")
     # Otherwise Ray writes one to the home folder, and says so in the terminal.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))

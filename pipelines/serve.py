@@ -57,7 +57,7 @@ def serving(
     }
     settings = Settings.model_validate({"model": model, "options": options, **sizes})
     logging.getLogger("ray.serve").setLevel(logging.CRITICAL)
-    serve.start(http_options={"host": host, "port": port})
+    serve.start(http_options={"host": host, "port": port}, logging_config={"enable_access_log": False})
     try:
         try:
             serve.run(build(settings), name=APPLICATION)

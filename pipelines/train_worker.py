@@ -77,7 +77,7 @@ def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares
         steps.context.execution_options.preserve_order = True
         batch_bytes = 4 * source.recipe.images_per_step * source.recipe.image_size**2
         steps.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-            object_store_memory=16 * shares.feeders * batch_bytes + 2**25
+            object_store_memory=16 * shares.feeders * batch_bytes + 2**23
         )
         made = steps.map_batches(
             _Feeder,

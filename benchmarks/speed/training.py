@@ -21,12 +21,12 @@ class _Speeds:
         pass
 
     def __str__(self) -> str:
-        """The first third is warm-up."""
-        later = self.reports[len(self.reports) // 3 : -1]
+        """The first half is warm-up."""
+        later = self.reports[len(self.reports) // 2 : -1]
         rate, waiting = (
             statistics.mean(one[f"speed/{name}"] for one in later) for name in ("images_per_second", "waiting_share")
         )
-        used = f", GPU use {statistics.mean(self.gpu_use[len(self.gpu_use) // 3 :]):.0f}%" if self.gpu_use else ""
+        used = f", GPU use {statistics.mean(self.gpu_use[len(self.gpu_use) // 2 :]):.0f}%" if self.gpu_use else ""
         return f"{rate:.1f} images/s, {waiting:.1%} of the time waiting for data{used}"
 
 
@@ -44,6 +44,6 @@ def feeding(bench: Bench) -> None:
     ray.shutdown()
     recipe = load_recipe("glass-fast" if bench.device == "cpu" else "glass-fast-gpu", ["steps=0", "minutes=60"])
     for name, way in (("local", train_locally), ("ray", train)):
-        way(Run.open(recipe, [shards], None, name, str(bench.folder)), speeds := _Speeds(), pause_after=45)
+        way(Run.open(recipe, [shards], None, name, str(bench.folder)), speeds := _Speeds(), pause_after=75)
         print(f"Training, {name}: {speeds}", flush=True)
     ray.shutdown()
