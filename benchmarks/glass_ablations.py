@@ -2,7 +2,7 @@
 
     python benchmarks/glass_ablations.py [--steps N] [--only NAME...]
 
-The task is small enough for a CPU: numbers of 2 to 5 digits, 12 to 48 pixels high, at any angle, with noise.
+The task is small enough for a CPU: numbers of 2 or 3 digits, 12 to 48 pixels high, at any angle, with noise.
 """
 
 import argparse
@@ -33,9 +33,9 @@ SIDE, IMAGES, FONT = 128, 4, ImageFont.load_default(48)
 SMALL = [
     "model.width=0.125",
     'model.charset="0123456789"',
-    "model.max_length=5",
+    "model.max_length=3",
     f"images_per_step={IMAGES}",
-    "words_per_step=8",
+    "words_per_step=12",
 ]
 SHORT = ["optimizer=muon", "learning_rate=4e-3", "drops=[]", "warmup_share=0.02", "decay_share=0.6", "rendered_share=1"]
 ABLATIONS = {name: [f"model.features={name}"] for name in ("global", "local", "concatenated", "fused")}
@@ -46,7 +46,7 @@ def scene(rng: np.random.Generator) -> Scene:
     """Up to three numbers that do not touch."""
     ink, taken, labels = np.zeros((SIDE, SIDE), np.uint8), np.zeros((SIDE, SIDE), np.uint8), []
     for _ in range(6):
-        text = "".join(map(str, rng.integers(10, size=rng.integers(2, 6))))
+        text = "".join(map(str, rng.integers(10, size=rng.integers(2, 4))))
         sheet = Image.new("L", (width := round(FONT.getlength(text)) + 8, 48))
         ImageDraw.Draw(sheet).text((width / 2, 24), text, 255, FONT, "mm")
         scale = log_uniform(rng, 12, 48) / 48
@@ -99,7 +99,7 @@ def ablate(name: str, steps: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=700)
     parser.add_argument("--only", nargs="+", choices=ABLATIONS, default=list(ABLATIONS))
     options = parser.parse_args()
     for name in options.only:
