@@ -122,11 +122,21 @@ class _Job:
         if os.path.exists(first.entries[0].path):
             cluster.require_visible(resources, first.entries[0].path, "the lake")
         self.workers = self._fleet.max_workers or 1
+        if self._plan.is_listed:
+            useful = max(
+                -(-min(sample or self._plan.missing, self._plan.missing) // _SMALLEST_CHUNK), self._fleet.min_workers
+            )
+            self._fleet = replace(self._fleet, max_workers=min(self.workers, useful))
         try:
             lost = self._pass(self._chunks(chain([first], pages)), self._fleet, worker.read)
             self._isolate([single for chunk in lost for single in chunk.split(1)])
         finally:
             self._writer.commit()
+
+    @property
+    def _proven(self) -> int:
+        """How many images show that reading works: those read well now, and those done before."""
+        return self.read - self.errors + self._plan.images - self._plan.missing
 
     def _chunks(self, pages: Iterator[Chunk]) -> Iterator[Chunk]:
         """Small at first, for an early first file, and at the end, so that the workers finish together."""
@@ -149,9 +159,7 @@ class _Job:
                 lost.append(chunk)
                 continue
             if outcome.is_unreached:
-                worker.require_access(
-                    chunk.entries[0], self.read > self.errors or self._plan.images > self._plan.missing
-                )
+                worker.require_access(chunk.entries[0], self._proven > 0)
             self._add(outcome, chunk.homes)
         return lost
 
@@ -171,7 +179,7 @@ class _Job:
             deaths.update(started)
             fatal = [chunk for chunk in lost if deaths[chunk.entries[0].path] == _DEATHS_TO_BLAME]
             idle_passes = 0 if started else idle_passes + 1
-            if idle_passes == _DEATHS_TO_BLAME or len(fatal) > max(_MOST_CRASHES_UNPROVEN, self.read):
+            if idle_passes == _DEATHS_TO_BLAME or len(fatal) > max(_MOST_CRASHES_UNPROVEN, self._proven):
                 raise SpotError(f"workers keep dying, with {len(lost):,} images left; what is done is kept")
             for [entry], homes in fatal:
                 self._add(worker.Read(worker.as_table([worker.failed(entry, self._model.identity, _CRASHED)])), homes)

@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Unpack
 
 from pipelines import cluster
@@ -40,22 +41,11 @@ def serving(
     resources = cluster.connect()
     if not model.startswith("models:/") and folder.path != SHIPPED / model:
         cluster.require_visible(resources, model := files.absolute(model), "the model")
-    on_gpus = resources.most_gpus > 0 if fleet.gpus is None else fleet.gpus > 0
-    threads = fleet.threads or (
-        None
-        if on_gpus
-        else min(_MOST_THREADS, resources.smallest_node_cpus, max(resources.most_cpus // fleet.min_workers, 1))
+    fleet = _fitted(fleet, resources)
+    settings = Settings.model_validate(
+        {"model": model, "options": options, "threads": fleet.threads, "gpus": fleet.gpus}
+        | {"min_replicas": fleet.min_workers, "max_replicas": fleet.max_workers}
     )
-    fleet = Fleet(
-        min_workers=fleet.min_workers, max_workers=fleet.max_workers, gpus=fleet.gpus, threads=threads
-    ).fitted(resources)
-    sizes = {
-        "threads": fleet.threads,
-        "gpus": fleet.gpus,
-        "min_replicas": fleet.min_workers,
-        "max_replicas": fleet.max_workers,
-    }
-    settings = Settings.model_validate({"model": model, "options": options, **sizes})
     logging.getLogger("ray.serve").setLevel(logging.CRITICAL)
     serve.start(http_options={"host": host, "port": port}, logging_config={"enable_access_log": False})
     try:
@@ -66,6 +56,14 @@ def serving(
         yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
     finally:
         serve.delete(APPLICATION)  # This lets requests in flight finish.
+
+
+def _fitted(fleet: Fleet, resources: cluster.Cluster) -> Fleet:
+    """Unlike a scoring worker, a CPU replica takes several cores, so that a lone request is answered sooner."""
+    if not (fleet.threads or (resources.most_gpus if fleet.gpus is None else fleet.gpus)):
+        share = max(resources.most_cpus // fleet.min_workers, 1)
+        fleet = replace(fleet, threads=min(_MOST_THREADS, resources.smallest_node_cpus, share))
+    return fleet.fitted(resources)
 
 
 def _require_free(host: str, port: int) -> None:

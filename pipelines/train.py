@@ -15,6 +15,7 @@ from pipelines.registration import register
 from pipelines.train_worker import Shares, work
 from spotting import files
 from spotting.errors import SpotError
+from spotting.remote_faults import patiently
 from spotting.training.reporting import Reporter
 from spotting.training.run import Run
 
@@ -108,7 +109,7 @@ def _fit(run: Run, relay: _Relay, workers: int, pause_after: float) -> None:
             raise relay.failure
         if not crash:
             break
-        earlier, saved = saved, files.patiently(files.describe, run.checkpoint).version
+        earlier, saved = saved, patiently(files.describe, run.checkpoint).version
         if (fruitless := fruitless + 1 if saved == earlier else 0) == _ATTEMPTS:
             reason = str(crash).strip().splitlines()[-1]
             raise SpotError(f"training failed {_ATTEMPTS} times in a row ({reason}); the same command resumes it")

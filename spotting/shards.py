@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 
 from spotting import files
 from spotting.errors import SpotError
+from spotting.remote_faults import patiently
 from spotting.tables import SHARD_SCHEMA, Row, open_table
 
 MANIFEST, PLAN, REJECTS = (files.join(files.META, name) for name in ("manifest.json", "plan.json", "rejects.parquet"))
@@ -57,7 +58,7 @@ class Split:
         return zlib.crc32(id.encode()) < self.held_out * 2**32
 
     def read(self, group: Group, columns: list[str] | None = None) -> list[Row]:
-        rows = files.patiently(_read_group, group, columns and list({*columns, "id", "split"})).to_pylist()
+        rows = patiently(_read_group, group, columns and list({*columns, "id", "split"})).to_pylist()
         rows = [row for row in rows if row["split"] == self.name]
         return [row for row in rows if self.is_held_out(row["id"])] if self.only_held_out else rows
 
@@ -71,7 +72,7 @@ class Split:
         odds = np.cumsum([group.rows for group in self.groups])
         while len(drawn) < count:
             group = self.groups[odds.searchsorted(rng.integers(odds[-1]), side="right")]
-            table = files.patiently(_read_group, group)
+            table = patiently(_read_group, group)
             keys = zip(table["id"].to_pylist(), table["split"].to_pylist(), strict=True)
             usable = [
                 index for index, (id, split) in enumerate(keys) if split == self.name and not self.is_held_out(id)

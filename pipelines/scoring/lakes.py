@@ -6,17 +6,16 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from itertools import chain, islice
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from fsspec.utils import glob_translate
 
+from pipelines.scoring import image_tables
 from spotting import files, images
 from spotting.errors import ImageError, SpotError
 from spotting.files import Entry
+from spotting.remote_faults import patiently
 
 UNDESCRIBED, IN_TABLE = -1, -2  # in place of an entry's size
 _LISTS = ("txt", "lst", "list")
@@ -57,7 +56,7 @@ class Lake:
         return is_wanted
 
     def _files(self) -> Iterator[Entry]:
-        if files.patiently(files.exists, self.location) or not glob.has_magic(self.location):
+        if patiently(files.exists, self.location) or not glob.has_magic(self.location):
             return files.walk(self.location, in_order=False)
         root = posixpath.dirname(self.location)
         while glob.has_magic(root) and not files.exists(root):
@@ -95,23 +94,23 @@ class Lake:
             yield files.describe(path) if files.is_local(path) else Entry(path, "", None, UNDESCRIBED)
 
     def _tables(self, tables: list[Entry]) -> Iterator[Entry]:
-        with _opened(tables[0].path) as file:
-            self.column = _image_column(tables[0].path, file.schema_arrow, self.column)
-            holds_paths = _is_text(file.schema_arrow.field(self.column).type)
+        with image_tables.opened(tables[0].path) as file:
+            self.column = image_tables.image_column(tables[0].path, file.schema_arrow, self.column)
+            holds_paths = image_tables.is_text(file.schema_arrow.field(self.column).type)
         if holds_paths:
             yield from self._listed(
                 tables[0].path,
-                lambda: filter(None, chain.from_iterable(_cells(one.path, self.column) for one in tables)),
+                lambda: filter(None, chain.from_iterable(image_tables.cells(one.path, self.column) for one in tables)),
             )
             return
         for table in tables:
-            with _opened(table.path) as file:
-                _image_column(table.path, file.schema_arrow, self.column)
+            with image_tables.opened(table.path) as file:
+                image_tables.image_column(table.path, file.schema_arrow, self.column)
                 count, key = (
                     file.metadata.num_rows,
                     next((n for n in ("id", "path") if n in file.schema_arrow.names), None),
                 )
-            names: Iterable[str] = (f"/{cell}" for cell in _cells(table.path, key)) if key else [""] * count
+            names: Iterable[str] = (f"/{cell}" for cell in image_tables.cells(table.path, key)) if key else [""] * count
             for row, name in enumerate(names):
                 yield Entry(f"{table.path}#{row}{name}", self.column, table.version, IN_TABLE)
 
@@ -144,63 +143,13 @@ def _lines(location: str) -> Iterator[str]:
             raise SpotError(f"{location}: a list of paths must be saved as UTF-8") from error
 
 
-def _opened(location: str) -> pq.ParquetFile:
-    fs, path = files.resolve(location)
-    try:
-        return pq.ParquetFile(path, filesystem=fs)
-    except pa.ArrowInvalid as error:
-        raise SpotError(f"{location}: not a whole Parquet file") from error
-
-
-def _cells(location: str, column: str | None) -> Iterator[str]:
-    with _opened(location) as file:
-        for batch in file.iter_batches(columns=[column]):
-            yield from batch[0].to_pylist()
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _image_column(location: str, schema: pa.Schema, wanted: str | None) -> str:
-    """File contents, as binary or as a struct with `bytes`, or else paths."""
-
-    def holds_files(kind: pa.DataType) -> bool:
-        is_struct = pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
-        return is_struct or kind in (pa.binary(), pa.large_binary(), pa.binary_view())
-
-    contents = [field.name for field in schema if holds_files(field.type)]
-    usable = contents + [field.name for field in schema if _is_text(field.type)]
-    for name in [wanted] if wanted else ["image", *(contents if len(contents) == 1 else []), "path"]:
-        if name in usable:
-            return name
-    raise SpotError(f"{location}: has no column of images; name one with --column ({', '.join(schema.names)})")
-
-
-@lru_cache(maxsize=1)
-def _row_group(location: str, version: str | None, column: str, number: int) -> pa.ChunkedArray:
-    with _opened(location) as file:
-        return file.read_row_group(number, [column], use_threads=False)[column]
-
-
-@lru_cache(maxsize=8)
-def _layout(location: str, version: str | None, column: str | None) -> tuple[str, np.ndarray]:
-    """The image column, and each row group's first row."""
-    with _opened(location) as file:
-        rows = [file.metadata.row_group(number).num_rows for number in range(file.num_row_groups)]
-        return _image_column(location, file.schema_arrow, column), np.cumsum([0, *rows])
-
-
 def content_of(entry: Entry) -> bytes:
     """An entry's encoded image."""
     if entry.size != IN_TABLE:
         return images.fetch(entry.path, entry.size)
     match = _ROW.fullmatch(entry.path)
     assert match is not None
-    column, starts = _layout(match[1], entry.version, entry.relative or None)
-    number = int(starts.searchsorted(row := int(match[2]), "right")) - 1
-    cell = _row_group(match[1], entry.version, column, number)[row - int(starts[number])].as_py()
-    return (cell["bytes"] if isinstance(cell, dict) else cell) or b""
+    return image_tables.content(match[1], entry.version, entry.relative or None, int(match[2]))
 
 
 def entry_of(path: str) -> Entry:

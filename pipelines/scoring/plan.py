@@ -17,6 +17,7 @@ from pipelines.scoring.lakes import UNDESCRIBED
 from pipelines.scoring.store import Done, Homes
 from spotting import files
 from spotting.files import Entry
+from spotting.remote_faults import patiently
 
 _PAGE = 1000
 
@@ -89,7 +90,7 @@ def _described(page: list[Entry], done: Done) -> list[Entry]:
     unknown = np.array([at for at, entry in enumerate(page) if entry.size == UNDESCRIBED], np.int64)
     if len(asked := unknown[done.has([page[at].path for at in unknown])]):
         with ThreadPoolExecutor(32) as pool:
-            answers = pool.map(lambda path: files.patiently(files.describe, path), [page[at].path for at in asked])
+            answers = pool.map(lambda path: patiently(files.describe, path), [page[at].path for at in asked])
             for at, entry in zip(asked, answers, strict=True):
                 page[at] = entry
     return page

@@ -13,6 +13,7 @@ from pipelines.watchdog import dying_of_bugs, watchdog
 from spotting import Result, Spotter, files, images
 from spotting.errors import ImageError, SpotError
 from spotting.files import Entry
+from spotting.remote_faults import PATIENCE_SECONDS, is_denied_object, patiently
 from spotting.tables import RESULT_SCHEMA
 from spotting.threads import mapped_ahead
 
@@ -42,12 +43,12 @@ def fetch(entries: list[Entry]) -> Iterator[Fetched]:
 def _fetch(entry: Entry) -> Fetched:
     try:
         if entry.size == lakes.UNDESCRIBED:
-            entry = files.patiently(files.describe, entry.path)
-        return Fetched(entry, files.patiently(lakes.content_of, entry))
+            entry = patiently(files.describe, entry.path)
+        return Fetched(entry, patiently(lakes.content_of, entry))
     except ImageError as error:
         return Fetched(entry, None, str(error), entry.version is not None and isinstance(error.__cause__, OSError))
     except PermissionError as error:
-        if not files.is_denied_object(error):
+        if not is_denied_object(error):
             raise SpotError(f"{entry.path}: {error} (check the credentials)") from error
         return Fetched(entry, None, f"access denied: {error}", True)
 
@@ -89,7 +90,7 @@ def read(spotter: Spotter, items: list[Entry] | list[Fetched]) -> Read:
                 waiting.append(entry)
                 yield image
 
-    with dying_of_bugs(), watchdog(_LONGEST_READ_SECONDS + files.PATIENCE_SECONDS) as feed:
+    with dying_of_bugs(), watchdog(_LONGEST_READ_SECONDS + PATIENCE_SECONDS) as feed:
         for at, result in enumerate(spotter.read_many(readable())):
             results.append(replace(result, path=files.printable(waiting[at].path), version=waiting[at].version))
             feed()

@@ -16,6 +16,7 @@ from spotting.errors import SpotError
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
 from spotting.models.network import Network, load_network, placed, save_network
+from spotting.remote_faults import patiently
 from spotting.training.feed import feed
 from spotting.training.reporting import Reporter
 from spotting.training.run import Run
@@ -98,7 +99,7 @@ def _require_finite(run: Run, state: TrainingState) -> None:
 
 def _save_checkpoint(run: Run, state: TrainingState) -> float:
     _require_finite(run, state)
-    files.patiently(files.write_bytes, run.checkpoint, state.to_bytes())
+    patiently(files.write_bytes, run.checkpoint, state.to_bytes())
     return state.seconds
 
 

@@ -118,7 +118,7 @@ def fetch_with(monkeypatch, faults):
         return b"image"
 
     monkeypatch.setattr(files, "read_bytes", read)
-    monkeypatch.setattr(files.time, "sleep", lambda _: None)
+    monkeypatch.setattr("time.sleep", lambda _: None)
     return [one.error for one in worker.fetch([Entry(f"s3://b/{name}", name, "1", 5) for name in "ab"])]
 
 
