@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 import cv2
+import numpy as np
 import pyarrow as pa
 import ray.data
 import safetensors.numpy
@@ -102,4 +103,5 @@ class _Feeder:
 
     def __call__(self, block: pa.Table) -> pa.Table:
         batches = (self._source.batch(self._rank, step) for step in block["item"].to_pylist())
-        return pa.table({"batch": pa.array(map(safetensors.numpy.save, batches), pa.large_binary())})
+        plain = ({name: np.ascontiguousarray(part) for name, part in batch.items()} for batch in batches)
+        return pa.table({"batch": pa.array(map(safetensors.numpy.save, plain), pa.large_binary())})

@@ -3,20 +3,26 @@ import json
 import subprocess
 import sys
 
+import httpx
 import mlflow
 import numpy as np
 import pandas as pd
 import pytest
+from ray import serve
 
 from pipelines import cluster, tracking
+from pipelines.evaluate import evaluate
 from pipelines.registration import register
 from pipelines.registry import find_model, list_models, load_spotter
+from pipelines.score import score
+from pipelines.serve import serving
 from pipelines.train import train
 from pipelines.train_worker import Shares, batches_from
 from spotting import SpotError, images
+from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
 from spotting.training.run import Run
-from tests.helpers import Recorder, numbered_sign, tiny_recipe
+from tests.helpers import Recorder, free_port, numbered_sign, tiny_recipe
 
 
 def test_ray_data_gives_the_batches_of_the_plain_function(shards, tmp_path):
@@ -95,3 +101,17 @@ def test_a_registered_model_gives_the_same_words_in_a_new_environment(tmp_path, 
     content = images.encode(np.asarray(numbered_sign(0)[0]))
     words = subprocess.check_output([tmp_path / "venv/bin/python", "-I", "-c", program, model], input=content)
     assert json.loads(words) == spotter.read(content).to_row()["words"] != []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["glass-r50", "mango-r50", "mango-fast", "mango-plate"])
+def test_each_architecture_goes_through_every_pipeline(name, shards, tmp_path):
+    recipe = tiny_recipe(name=name, model=ModelConfig(architecture=name, width=0.125), steps=2)
+    model = train(Run.open(recipe, [shards], None, None, str(tmp_path)), Recorder())
+    assert evaluate(shards, model)["images"] == 4
+    scored = score(f"{shards}/test.parquet", str(tmp_path / "out"), model)
+    assert (scored.read, scored.errors) == (4, 0) and scored.model.startswith(name)
+    with serving(model, port=free_port()) as url:
+        reply = httpx.post(f"{url}/v1/read", content=images.encode(np.asarray(numbered_sign(0)[0])), timeout=60)
+    assert (reply.status_code, reply.json()["model"]) == (200, scored.model)
+    serve.shutdown()

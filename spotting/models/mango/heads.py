@@ -107,5 +107,8 @@ class Reader(nn.Module):
         is_shorter = (odds[0] > odds[1])[:, None, None, None]
         # The chance that the length is right goes on the first slot. A text that outruns the slots has none.
         chance = (odds * (lengths <= self.slots) * (odds == odds.amax(0))).amax(0)[:, None]
-        probabilities = torch.where(is_shorter, *readings) * torch.where(slots == 0, chance, 1.0)[:, None, :, None]
-        return probabilities, torch.where(is_shorter, *(one.characters.unflatten(0, shape)[:, 0] for one in both))
+        probabilities = (
+            readings[0].where(is_shorter, readings[1]) * torch.where(slots == 0, chance, 1.0)[:, None, :, None]
+        )
+        shorter, longer = (one.characters.unflatten(0, shape)[:, 0] for one in both)
+        return probabilities, shorter.where(is_shorter, longer)
