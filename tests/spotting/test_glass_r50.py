@@ -13,7 +13,7 @@ from spotting.geometry import wrap_angle
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.glass_r50 import mask_polygon, network, rotated
-from spotting.models.glass_r50.detector import anchors, box_loss
+from spotting.models.glass_r50.detector import BoxHead, Truth, anchors, box_loss
 from spotting.models.glass_r50.recognizer import AttentionDecoder
 from spotting.options import Options
 from spotting.runtime.torch_engine import TorchEngine
@@ -125,3 +125,18 @@ def test_each_ablation_trains_every_weight_and_reads_true_boxes(features):
     model.recognizer.decoder.class_output.bias.data[40] = 50
     [word] = architecture(config).predict(TorchEngine(model), np.asarray(picture), Options(), [label.polygon])
     assert shapely.Polygon(label.polygon).buffer(0.1).contains(shapely.Polygon(word.polygon))
+
+
+@pytest.mark.parametrize("angle", [10, -170])
+def test_the_box_head_learns_which_way_up_a_word_is(angle):
+    torch.manual_seed(0)
+    head, levels = BoxHead(ModelConfig(width=0.03), 8), [torch.randn(8, 32 >> at, 32 >> at) for at in range(4)]
+    proposal, truth = torch.tensor([[64.0, 64, 60, 20, 0]]), torch.tensor([[65.0, 64, 62, 21, angle]])
+    optimizer, known = torch.optim.Adam(head.parameters(), 3e-3), Truth(truth, torch.zeros(32, 32, dtype=torch.bool))
+    for _ in range(80):
+        losses, close, _ = head.losses(levels, proposal, known, 8, np.random.default_rng(0))
+        sum(losses.values()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    [box], _ = head.detect(levels, proposal, 0.5)
+    assert all(abs(wrap_angle(one - angle)) < 12 for one in [box[4].item(), *close[:, 4].tolist()])
