@@ -104,6 +104,7 @@ class BoxHead(nn.Module):
         output = self.box_output(self.hidden(rotated.pyramid_align(levels, proposals, 7).flatten(1))).float()
         return output[:, 0], output[:, 1:6], output[:, 6]
 
+    @torch.no_grad()
     def detect(self, levels: list[Tensor], proposals: Tensor, least_score: float) -> tuple[Tensor, Tensor]:
         """Boxes that point along the reading direction, and their scores."""
         logits, deltas, upside_down = self(levels, proposals)
