@@ -1,5 +1,6 @@
 """What each Ray Train worker runs: the library's loop, fed by Ray Data."""
 
+import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -13,6 +14,7 @@ import safetensors.numpy
 from PIL import Image
 from ray.util.queue import Queue
 
+from pipelines import cluster
 from spotting.errors import SpotError
 from spotting.models import Batch
 from spotting.training.batches import BatchSource
@@ -70,19 +72,17 @@ def work(config: dict[str, Any]) -> None:
 
 def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares) -> Iterator[Batch]:
     """Each worker has a stream of its own that starts at the restored step, so a restart replays nothing."""
-    shared = ray.put(source)
+    shared, gate = ray.put(source), ray.remote(_Gate).options(**cluster.beside_driver()).remote()
+    ahead = 2 * _STEPS_PER_TASK * (shares.feeders + 1)
+    gate.open_to.remote(first_step + ahead)
     for start in count(first_step, _STEPS_PER_DATASET):
         # `range` and `from_arrow` run tasks that wait for a whole free CPU, which a small machine may never have.
         numbers = list(range(start, start + _STEPS_PER_DATASET))
         steps = ray.data.from_items(numbers, override_num_blocks=_STEPS_PER_DATASET // _STEPS_PER_TASK)
         steps.context.execution_options.preserve_order = True
-        batch_bytes = 4 * source.recipe.images_per_step * source.recipe.image_size**2
-        steps.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-            object_store_memory=16 * shares.feeders * batch_bytes + 2**23
-        )
         made = steps.map_batches(
             _Feeder,
-            fn_constructor_args=(shared, rank),
+            fn_constructor_args=(shared, rank, gate),
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=shares.feeder_cpus,
@@ -90,18 +90,36 @@ def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares
             compute=ray.data.ActorPoolStrategy(size=shares.feeders),
         )
         for block in made.iter_batches(batch_size=None, batch_format="pyarrow"):
+            gate.open_to.remote(block["step"][-1].as_py() + ahead)
             yield from (safetensors.numpy.load(packed) for packed in block["batch"].to_pylist())
+
+
+class _Gate:
+    """Keeps feeders just ahead of training. Ray Data's own back-pressure polls, which starves the loop of the GIL."""
+
+    def __init__(self) -> None:
+        self._step, self._moved = 0, asyncio.Condition()
+
+    async def open_to(self, step: int) -> None:
+        async with self._moved:
+            self._step = max(self._step, step)
+            self._moved.notify_all()
+
+    async def wait(self, step: int) -> None:
+        async with self._moved:
+            await self._moved.wait_for(lambda: step <= self._step)
 
 
 class _Feeder:
     """An actor, since Ray ends a task's idle process, and with it the renderer's drawn glyphs."""
 
-    def __init__(self, source: ray.ObjectRef, rank: int) -> None:
+    def __init__(self, source: ray.ObjectRef, rank: int, gate: Any) -> None:
         cv2.setNumThreads(0)
         self._source: BatchSource = ray.get(source)
-        self._rank = rank
+        self._rank, self._gate = rank, gate
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        batches = (self._source.batch(self._rank, step) for step in block["item"].to_pylist())
+        ray.get(self._gate.wait.remote((steps := block["item"].to_pylist())[0]))
+        batches = (self._source.batch(self._rank, step) for step in steps)
         plain = ({name: np.ascontiguousarray(part) for name, part in batch.items()} for batch in batches)
-        return pa.table({"batch": pa.array(map(safetensors.numpy.save, plain), pa.large_binary())})
+        return pa.table({"step": steps, "batch": pa.array(map(safetensors.numpy.save, plain), pa.large_binary())})

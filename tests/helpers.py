@@ -112,7 +112,7 @@ def free_port() -> int:
 
 @contextlib.contextmanager
 def served(*arguments, **variables):
-    """`spot serve`'s URL and process. It must stop cleanly, having said one line."""
+    """`spot serve`'s URL and process. It must stop cleanly, having said one line and Ray's reports of deaths."""
     command = [SPOT, "serve", "--port", str(port := free_port()), *arguments]
     with subprocess.Popen(command, env=environment(**variables), stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -120,4 +120,5 @@ def served(*arguments, **variables):
             yield f"http://127.0.0.1:{port}", process
         finally:
             process.terminate()
-        assert (ending := (process.wait(60), process.stderr.read())) == (0, ""), ending
+        status, said = process.wait(60), process.stderr.read()
+        assert status == 0 and all("(raylet)" in line for line in said.splitlines()), said

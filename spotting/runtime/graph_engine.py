@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 import numpy as np
@@ -36,9 +37,18 @@ class GraphEngine:
         }
         # Processors with bfloat16 also have 8-bit products that cannot overflow; older ones do not.
         graphs, self._preferred = folder.graphs, EIGHT_BIT if has_bfloat16 else ""
-        self._graphs, self._folder, self._core, self._settings = graphs, folder, core, settings
-        self._stages: dict[str, openvino.CompiledModel] = {}
+        self._graphs, self._folder = graphs, folder
+        self._compile = lambda graph: core.compile_model(graphs[graph], "CPU", settings)
+        # Each stage's usual graph is compiled at once, side by side; an exact one when it is first asked for.
+        self._compiler, usual = (
+            ThreadPoolExecutor(threads),
+            (self._graph(name) for name in graphs if EIGHT_BIT not in name),
+        )
+        self._stages = {graph: self._compiler.submit(self._compile, graph) for graph in usual}
         self._own = threading.local()
+
+    def _graph(self, stage: str) -> str:
+        return stage + self._preferred if stage + self._preferred in self._graphs else stage
 
     def picture(self, image: bytes | np.ndarray) -> np.ndarray:
         if not isinstance(image, bytes):
@@ -50,7 +60,7 @@ class GraphEngine:
         return images.decode(image)
 
     def run(self, stage: str, *inputs: np.ndarray, exact: bool = False) -> list[np.ndarray]:
-        graph = stage if exact or stage + self._preferred not in self._graphs else stage + self._preferred
+        graph = stage if exact else self._graph(stage)
         requests = vars(self._own)
         is_first = graph not in requests
         with _FIRST_CALL if is_first else nullcontext():
@@ -61,7 +71,7 @@ class GraphEngine:
     def _compiled(self, graph: str) -> openvino.CompiledModel:
         try:
             if graph not in self._stages:
-                self._stages[graph] = self._core.compile_model(self._graphs[graph], "CPU", self._settings)
+                self._stages[graph] = self._compiler.submit(self._compile, graph)
+            return self._stages[graph].result()
         except (RuntimeError, KeyError) as error:
             raise SpotError(f"{self._folder.path}: its graphs or weights are damaged") from error
-        return self._stages[graph]

@@ -34,7 +34,10 @@ def test_read_gives_a_row_for_every_image_and_exits_1(photos, spotter, tmp_path)
     ("command", "message"),
     [
         ("read gone.jpg", "gone.jpg: no such file"),
-        ("read photos --model glass-slow", "glass-slow: not a model folder, nor a shipped model (glass-fast)"),
+        (
+            "read photos --model glass-slow",
+            "glass-slow: not a model folder, nor a shipped model (glass-fast, mango-fast, mango-plate)",
+        ),
         ("train glass-slow", "glass-slow: not a recipe file"),
         ("train glass-fast --data photos", "photos: holds no shards"),
         ("score gone out", "gone: no such file or folder"),

@@ -144,6 +144,14 @@ def test_every_process_listens_on_loopback_only(service):
     assert hosts and hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
+def test_a_replica_that_dies_is_replaced(service):
+    [replica] = (
+        one for one in psutil.Process(service.process.pid).children(True) if "ServeReplica" in "".join(one.cmdline())
+    )
+    replica.kill()
+    eventually(lambda: service.post("/v1/read", content=IMAGE).is_success, 60)
+
+
 def test_another_address_needs_a_token():
     done = spot("serve", "--host", "0.0.0.0", "--port", free_port())
     assert done.returncode == 1 and "needs an API token" in done.stderr

@@ -30,7 +30,7 @@ def test_ray_data_gives_the_batches_of_the_plain_function(shards, tmp_path):
     source = Run.open(tiny_recipe(), [shards], None, None, str(tmp_path)).batches()
     stream = batches_from(source, 1, 7, Shares(1, 1, 2, 0.5))
     for step, batch in zip(range(7, 13), stream, strict=False):
-        assert all(np.array_equal(batch[name], part) for name, part in source.batch(1, step).items())
+        assert all(np.array_equal(batch[name], part, equal_nan=True) for name, part in source.batch(1, step).items())
     stream.close()
 
 
@@ -77,6 +77,7 @@ def test_an_unknown_registered_model_is_one_line():
         find_model("models:/nothing@live")
 
 
+@pytest.mark.long
 def test_a_diverging_run_and_an_impossible_request_end_with_their_reasons(shards, tmp_path):
     run = Run.open(tiny_recipe(learning_rate=1e30), [shards], None, None, str(tmp_path))
     with pytest.raises(SpotError, match="1000 workers can never run"):

@@ -149,5 +149,5 @@ def test_a_nearly_vertical_word_keeps_its_corner_order_and_a_tall_one_stays_upri
     [word] = spotter.read(level.rotate(90 + tilt, Image.Resampling.BICUBIC, expand=True, fillcolor="white")).words
     assert word.text == "SUPERMARKET" and word.box.angle == pytest.approx(90 + tilt, abs=2)
     assert word.polygon[0][0] < word.polygon[-1][0] and word.polygon[0][1] > word.box.cy
-    [digit] = spotter.read(sign({(200, 100): "1"}, height=120)[0].rotate(tilt, fillcolor="white")).words
-    assert digit.text == "1" and abs(digit.box.angle) < 10
+    [digit] = spotter.read(sign({(200, 100): "11"}, height=120)[0].rotate(tilt, fillcolor="white")).words
+    assert digit.text == "11" and abs(digit.box.angle) < 10

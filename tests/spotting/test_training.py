@@ -31,7 +31,7 @@ def open_run(recipe, shards, storage, name=None, start=None):
 def test_a_batch_is_a_function_of_rank_and_step(shards, tmp_path):
     source = open_run(tiny_recipe(), shards, tmp_path).batches()
     first = source.batch(0, 5)
-    assert all(np.array_equal(first[name], part) for name, part in source.batch(0, 5).items())
+    assert all(np.array_equal(first[name], part, equal_nan=True) for name, part in source.batch(0, 5).items())
     assert not any(np.array_equal(first["images"], source.batch(*other)["images"]) for other in ((1, 5), (0, 6)))
 
 
