@@ -2,15 +2,11 @@
 
 import logging
 import os
-import shutil
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Unpack
-
-import ray
 
 from pipelines import cluster
 from pipelines.fleet import Fleet
@@ -19,7 +15,6 @@ from pipelines.serving.guard import TOKEN_VARIABLE, is_loopback
 from spotting import SpotError, files
 from spotting.models.folder import DEFAULT_MODEL, SHIPPED
 from spotting.options import OptionValues
-from spotting.spotter import usable_cores
 
 _MOST_THREADS = 4  # for a replica; its Python work holds the GIL
 
@@ -38,8 +33,7 @@ def serving(
     folder = find_model(model)
     load_spotter(str(folder.path), device="cpu", **options)
     if not os.environ.get("RAY_ADDRESS"):
-        _free_port(host, port)
-    proxy_port = _free_port(host) if _bypass_proxy(fleet, port) else port
+        _require_free(host, port)
     from ray import serve
 
     from pipelines.serving.deployment import APPLICATION, Settings, build
@@ -53,7 +47,7 @@ def serving(
         | {"min_replicas": fleet.min_workers, "max_replicas": fleet.max_workers}
     )
     logging.getLogger("ray.serve").setLevel(logging.CRITICAL)
-    serve.start(http_options={"host": host, "port": proxy_port}, logging_config={"enable_access_log": False})
+    serve.start(http_options={"host": host, "port": port}, logging_config={"enable_access_log": False})
     try:
         try:
             serve.run(build(settings), name=APPLICATION)
@@ -72,28 +66,8 @@ def _fitted(fleet: Fleet, resources: cluster.Cluster) -> Fleet:
     return fleet.fitted(resources)
 
 
-def _bypass_proxy(fleet: Fleet, port: int) -> bool:
-    """Where a private Ray can hold only one replica, that replica takes the port, if Ray has not started yet.
-
-    Serve's proxy costs about 6 ms of a core for each request, and has nothing to choose between there.
-    """
-    is_lone = fleet.min_workers == 1 and usable_cores() < 2 * _MOST_THREADS and not shutil.which("nvidia-smi")
-    if not is_lone or os.environ.get("RAY_ADDRESS") or ray.is_initialized() or "ray.serve" in sys.modules:
-        return False
-    os.environ |= {
-        "RAY_SERVE_ENABLE_DIRECT_INGRESS": "1",
-        "RAY_SERVE_DIRECT_INGRESS_MIN_HTTP_PORT": str(port),
-        "RAY_SERVE_DIRECT_INGRESS_MAX_HTTP_PORT": str(port + 1),
-        # These waits are for a load balancer, and would keep a new replica off the port.
-        "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "0",
-        "RAY_SERVE_PORT_QUARANTINE_S": "0",
-    }
-    return True
-
-
-def _free_port(host: str, port: int = 0) -> int:
+def _require_free(host: str, port: int) -> None:
     try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
-            return server.getsockname()[1]
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
         raise SpotError(f"cannot listen on {host}, port {port}: {os.strerror(error.errno or 0)}") from error
