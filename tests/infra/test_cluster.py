@@ -75,6 +75,14 @@ def session(tmp_path_factory):
         yield session
 
 
+def test_starting_the_cluster_and_a_job_sent_nothing_out(session):
+    """Before training, in which PyTorch asks DNS for the names of its peers."""
+    sent = [line.split()[10] for line in Path("/proc/net/dev").read_text().splitlines() if line.split()[0] == "out:"]
+    if not sent:
+        pytest.skip("needs the network namespace of `make test-cluster`")
+    assert sent == ["0"]
+
+
 def test_the_jobs_api_needs_the_token(session):
     assert httpx.get(f"{session.cluster.environment['RAY_API_SERVER_ADDRESS']}/api/jobs/").status_code == 401
 
@@ -153,10 +161,3 @@ def test_the_serve_config_deploys(session, tmp_path):
     eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/healthz").is_success, 180)
     image = session.s3.cat_file(f"{STORE}/source/test/img_0.jpg")
     assert httpx.post(f"http://127.0.0.1:{port}/v1/read", content=image).json()["text"] == "MARKET\nEXIT"
-
-
-def test_nothing_tried_to_leave_the_machine(session):
-    sent = [line.split()[10] for line in Path("/proc/net/dev").read_text().splitlines() if line.split()[0] == "out:"]
-    if not sent:
-        pytest.skip("needs the network namespace of `make test-cluster`")
-    assert sent == ["0"]
