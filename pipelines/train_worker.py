@@ -72,7 +72,8 @@ def work(config: dict[str, Any]) -> None:
 
 def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares) -> Iterator[Batch]:
     """Each worker has a stream of its own that starts at the restored step, so a restart replays nothing."""
-    shared, gate = ray.put(source), ray.remote(_Gate).options(**cluster.beside_driver()).remote()
+    shared = ray.put(source)
+    gate: Any = ray.remote(_Gate).options(**cluster.beside_driver()).remote()
     ahead = 2 * _STEPS_PER_TASK * (shares.feeders + 1)
     gate.open_to.remote(first_step + ahead)
     for start in count(first_step, _STEPS_PER_DATASET):
