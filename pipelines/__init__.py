@@ -20,9 +20,8 @@ for _name, _value in {
 if not os.environ.get("RAY_ADDRESS"):
     # Despite its name, this is what keeps an embedded Ray on loopback on Linux too.
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    # On a few cores, Serve's extra event loops and its controller's ten checks a second cost more than they give.
+    # On a few cores, Serve's extra event loop and its controller's ten checks a second cost more than they give.
     os.environ.setdefault("RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD", "0")
-    os.environ.setdefault("RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP", "0")
     os.environ.setdefault("RAY_SERVE_FREEZE_GC_ON_STARTUP", "1")
     os.environ.setdefault("RAY_SERVE_CONTROL_LOOP_INTERVAL_S", "0.5")
     # Otherwise Ray writes one to the home folder, and says so in the terminal.

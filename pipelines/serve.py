@@ -2,9 +2,8 @@
 
 import logging
 import os
-import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Unpack
 
@@ -12,6 +11,7 @@ from pipelines import cluster
 from pipelines.fleet import Fleet
 from pipelines.registry import find_model, load_spotter
 from pipelines.serving.guard import TOKEN_VARIABLE, is_loopback
+from pipelines.serving.shared_port import lent_port
 from spotting import SpotError, files
 from spotting.models.folder import DEFAULT_MODEL, SHIPPED
 from spotting.options import OptionValues
@@ -32,30 +32,30 @@ def serving(
         raise SpotError(f"serving on {host} needs an API token; set {TOKEN_VARIABLE}")
     folder = find_model(model)
     load_spotter(str(folder.path), device="cpu", **options)
-    if not os.environ.get("RAY_ADDRESS"):
-        _require_free(host, port)
-    from ray import serve
+    with nullcontext() if os.environ.get("RAY_ADDRESS") else lent_port(host, port) as lender:
+        from ray import serve
 
-    from pipelines.serving.deployment import APPLICATION, Settings, build
+        from pipelines.serving.deployment import APPLICATION, Settings, application
 
-    resources = cluster.connect()
-    if not model.startswith("models:/") and folder.path != SHIPPED / model:
-        cluster.require_visible(resources, model := files.absolute(model), "the model")
-    fleet = _fitted(fleet, resources)
-    settings = Settings.model_validate(
-        {"model": model, "options": options, "threads": fleet.threads, "gpus": fleet.gpus}
-        | {"min_replicas": fleet.min_workers, "max_replicas": fleet.max_workers}
-    )
-    logging.getLogger("ray.serve").setLevel(logging.CRITICAL)
-    serve.start(http_options={"host": host, "port": port}, logging_config={"enable_access_log": False})
-    try:
+        resources = cluster.connect()
+        if not model.startswith("models:/") and folder.path != SHIPPED / model:
+            cluster.require_visible(resources, model := files.absolute(model), "the model")
+        fleet = _fitted(fleet, resources)
+        settings = Settings.model_validate(
+            {"model": model, "options": options, "threads": fleet.threads, "gpus": fleet.gpus}
+            | {"min_replicas": fleet.min_workers, "max_replicas": fleet.max_workers}
+        )
+        logging.getLogger("ray.serve").setLevel(logging.CRITICAL)
+        proxies = "Disabled" if lender else "EveryNode"
+        serve.start(proxies, {"host": host, "port": port}, logging_config={"enable_access_log": False})
         try:
-            serve.run(build(settings), name=APPLICATION)
-        except RuntimeError as error:
-            raise SpotError(f"{model} cannot be served: {str(error).strip().splitlines()[-1]}") from error
-        yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    finally:
-        serve.delete(APPLICATION)  # This lets requests in flight finish.
+            try:
+                serve.run(application(settings, lender), name=APPLICATION)
+            except RuntimeError as error:
+                raise SpotError(f"{model} cannot be served: {str(error).strip().splitlines()[-1]}") from error
+            yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        finally:
+            serve.delete(APPLICATION)  # This lets requests in flight finish.
 
 
 def _fitted(fleet: Fleet, resources: cluster.Cluster) -> Fleet:
@@ -64,10 +64,3 @@ def _fitted(fleet: Fleet, resources: cluster.Cluster) -> Fleet:
         share = max(resources.most_cpus // fleet.min_workers, 1)
         fleet = replace(fleet, threads=min(_MOST_THREADS, resources.smallest_node_cpus, share))
     return fleet.fitted(resources)
-
-
-def _require_free(host: str, port: int) -> None:
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        raise SpotError(f"cannot listen on {host}, port {port}: {os.strerror(error.errno or 0)}") from error

@@ -1,6 +1,7 @@
 """The Ray Serve application."""
 
 import asyncio
+import math
 import os
 from typing import Any, Unpack
 
@@ -10,11 +11,13 @@ from fastapi import FastAPI
 from pydantic import BaseModel, Field
 from ray import serve
 from ray.serve._private import replica
+from ray.serve.config import AutoscalingContext
 
 from pipelines.serving.api import make_api
 from pipelines.serving.following import Following, Served
 from pipelines.serving.guard import TOKEN_VARIABLE, is_loopback
 from pipelines.serving.schema import ReadOptions
+from pipelines.serving.shared_port import Listener
 from spotting import Result, Spotter
 from spotting.models.folder import DEFAULT_MODEL, ModelFolder
 from spotting.options import Options, OptionValues
@@ -33,6 +36,10 @@ class Settings(BaseModel, extra="forbid"):
     options: ReadOptions = ReadOptions()
 
     @property
+    def most_replicas(self) -> int:
+        return max(self.max_replicas, self.min_replicas)
+
+    @property
     def batch_size(self) -> int:
         return 32 if self.gpus else 2 * self.threads
 
@@ -43,7 +50,9 @@ class Settings(BaseModel, extra="forbid"):
 
 @serve.ingress()
 class Reader:
-    def __init__(self, settings: Settings) -> None:
+    _listener: Listener | None = None
+
+    def __init__(self, settings: Settings, lender: str | None) -> None:
         def load(folder: ModelFolder, **options: Unpack[OptionValues]) -> Spotter:
             return Spotter.load(
                 folder.path, device="cuda" if settings.gpus else "cpu", threads=settings.threads, **options
@@ -52,11 +61,25 @@ class Reader:
         cv2.setNumThreads(0)
         _keep_replica_on_loopback()
         self._models = Following(settings.model, lambda folder: load(folder, **settings.options.model_dump()))
-        self._capacity, self._reading = settings.capacity, 0
+        self._reading = 0
         self._read_batch.set_max_batch_size(settings.batch_size)  # type: ignore[attr-defined]
+        self._api = make_api(self._models, self._read, os.environ.get(TOKEN_VARIABLE), settings.capacity)
+        share = settings.batch_size / 2 if settings.most_replicas > 1 else math.inf
+        self._listener = Listener(self._api, lender, share) if lender else None
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return make_api(self._models, self._read, os.environ.get(TOKEN_VARIABLE), self._capacity)
+        return self._api
+
+    async def check_health(self) -> None:
+        if self._listener:
+            self._listener.check()
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        return {"in_flight": self._listener.in_flight if self._listener else 0}
+
+    async def __del__(self) -> None:
+        if self._listener:
+            await self._listener.close()
 
     async def _read(self, served: Served, content: bytes, options: Options) -> Result:
         # The batch outlives a caller that has gone, so a cancellation never reaches Serve's batch queue.
@@ -86,14 +109,32 @@ def _keep_replica_on_loopback() -> None:
         replica.add_port_to_grpc_server = lambda server, _: add_port(server, f"{address}:0")
 
 
+def replicas_needed(context: AutoscalingContext) -> tuple[float, dict[str, Any]]:
+    """Serve's own rule, for requests that Serve does not count."""
+    assert context.config is not None
+    in_flight = (context.aggregated_metrics or {}).get("in_flight", {})
+    return sum(in_flight.values()) / context.config.target_ongoing_requests, {}
+
+
 def build(settings: Settings) -> serve.Application:
-    scaling = {"min_replicas": settings.min_replicas, "max_replicas": max(settings.max_replicas, settings.min_replicas)}
+    """Behind Serve's proxies."""
+    return application(settings, None)
+
+
+def application(settings: Settings, lender: str | None) -> serve.Application:
+    """`lender` is the path from `shared_port.lent_port`, where the replicas are to listen themselves."""
+    scaling = {
+        "min_replicas": settings.min_replicas,
+        "max_replicas": settings.most_replicas,
+        "target_ongoing_requests": settings.batch_size,
+        "upscale_delay_s": 5,
+    }
     return serve.deployment(
         Reader,
         ray_actor_options={"num_cpus": settings.threads, "num_gpus": settings.gpus},
-        autoscaling_config=scaling | {"target_ongoing_requests": settings.batch_size, "upscale_delay_s": 5},
+        autoscaling_config=scaling | ({"policy": {"policy_function": replicas_needed}} if lender else {}),
         # Above the replica's own limit, so that it can refuse with a reason and still answer health checks.
         max_ongoing_requests=2 * settings.capacity,
         max_queued_requests=2 * settings.capacity,
         logging_config={"enable_access_log": False},
-    ).bind(settings)
+    ).bind(settings, lender)

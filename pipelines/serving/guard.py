@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 TOKEN_VARIABLE = "SPOT_API_TOKEN"
 MAX_BODY = 64 * 2**20
-_UPLOAD_SECONDS, _MAX_FIELD = 60, 2**20
+UPLOAD_SECONDS, _MAX_FIELD = 60, 2**20
 
 
 def is_loopback(host: str | None) -> bool:
@@ -63,11 +63,11 @@ async def _body(request: Request) -> bytes:
         raise too_large
     parts, size = [], 0
     try:
-        async with asyncio.timeout(_UPLOAD_SECONDS):
+        async with asyncio.timeout(UPLOAD_SECONDS):
             async for part in request.stream():
                 if (size := size + len(part)) > MAX_BODY:
                     raise too_large
                 parts.append(part)
     except (TimeoutError, ClientDisconnect) as error:
-        raise HTTPException(408, f"the body did not arrive within {_UPLOAD_SECONDS} s") from error
+        raise HTTPException(408, f"the body did not arrive within {UPLOAD_SECONDS} s") from error
     return b"".join(parts)

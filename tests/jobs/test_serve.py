@@ -7,6 +7,8 @@ import shutil
 import socket
 import threading
 import time
+import urllib.error
+import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -103,6 +105,19 @@ def test_refusals_give_their_reason(service, tmp_path):
         assert reply.status_code == status and reason in reply.json()["error"] and reply.json()["model"]
 
 
+@pytest.mark.parametrize(("token", "size", "status"), [("wrong", 2**23, 401), (TOKEN, MAX_BODY + 1, 413)])
+def test_a_refusal_reaches_a_caller_that_sends_everything_first_and_then_closes(service, token, size, status):
+    request = urllib.request.Request(f"{service.base_url}/v1/read", bytes(size), {"Authorization": f"Bearer {token}"})
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        urllib.request.urlopen(request)
+    assert refusal.value.code == status and json.load(refusal.value)["error"]
+
+
+def test_a_port_in_use_is_refused(service):
+    done = spot("serve", "--port", service.base_url.port)
+    assert done.returncode == 1 and "Address already in use" in done.stderr
+
+
 def mixed_load(service, count, clients):
     """Statuses by whether the image was good."""
 
@@ -144,12 +159,13 @@ def test_every_process_listens_on_loopback_only(service):
     assert hosts and hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def test_a_replica_that_dies_is_replaced(service):
+def test_a_request_waits_while_a_dead_replica_is_replaced(service):
     [replica] = (
         one for one in psutil.Process(service.process.pid).children(True) if "ServeReplica" in "".join(one.cmdline())
     )
     replica.kill()
-    eventually(lambda: service.post("/v1/read", content=IMAGE).is_success, 60)
+    eventually(lambda: not replica.is_running() or replica.status() == psutil.STATUS_ZOMBIE, 10)
+    assert httpx.post(f"{service.base_url}/v1/read", content=IMAGE, headers=service.headers, timeout=90).is_success
 
 
 def test_another_address_needs_a_token():
