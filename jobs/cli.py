@@ -1,5 +1,6 @@
 """The `spot` command, which is also what `ray job submit` runs."""
 
+import gc
 import os
 import sys
 
@@ -37,6 +38,10 @@ for command in (
 
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    # Each of these saves a tenth of a short command: collecting garbage throughout the imports, and OpenVINO's
+    # converter of other frameworks' models.
+    gc.set_threshold(50_000)
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     try:
         app()
     except BrokenPipeError:

@@ -1,5 +1,6 @@
 """spot read."""
 
+import gc
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,6 +52,7 @@ def read(
     if len(entries) > 1 or skipped:
         rate = len(entries) / (time.perf_counter() - began)
         note(f"{len(entries):,} images, {failed:,} failed, {skipped:,} other files skipped; {rate:.1f} images a second")
+    gc.freeze()  # so that the exit need not sweep every module
     raise typer.Exit(1 if failed else 0)
 
 

@@ -11,6 +11,7 @@ import simplejpeg
 from spotting import images
 from spotting.errors import SpotError
 from spotting.models.folder import EIGHT_BIT, ModelFolder
+from spotting.runtime.graph_cache import cached
 
 # Importing OpenVINO sends a usage report through this package; without it, OpenVINO uses a stub.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -25,27 +26,34 @@ class GraphEngine:
     """`streams` threads may run at once, sharing `threads` cores. Precision is as low as the processor suits."""
 
     def __init__(self, folder: ModelFolder, threads: int, streams: int) -> None:
-        core = openvino.Core()
-        has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        settings = {
+        self._core = openvino.Core()
+        abilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self._settings = {
             "NUM_STREAMS": streams,
             "INFERENCE_NUM_THREADS": threads,
-            "INFERENCE_PRECISION_HINT": "bf16" if has_bfloat16 else "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if "BF16" in abilities else "f32",
             # Several processes on one machine would all pin themselves to its first cores.
             "ENABLE_CPU_PINNING": False,
             "CPU_RUNTIME_CACHE_CAPACITY": 1500,
         }
+        processor = self._core.get_property("CPU", "FULL_DEVICE_NAME")
+        self._key = repr((folder.identity, openvino.__version__, processor, abilities, self._settings)).encode()
         # Processors with bfloat16 also have 8-bit products that cannot overflow; older ones do not.
-        graphs, self._preferred = folder.graphs, EIGHT_BIT if has_bfloat16 else ""
-        self._graphs, self._folder = graphs, folder
-        self._compile = lambda graph: core.compile_model(graphs[graph], "CPU", settings)
+        self._preferred = EIGHT_BIT if "BF16" in abilities else ""
+        self._graphs, self._folder = folder.graphs, folder
         # Each stage's usual graph is compiled at once, side by side; an exact one when it is first asked for.
-        self._compiler, usual = (
-            ThreadPoolExecutor(threads),
-            (self._graph(name) for name in graphs if EIGHT_BIT not in name),
-        )
+        self._compiler = ThreadPoolExecutor(threads)
+        usual = (self._graph(name) for name in self._graphs if EIGHT_BIT not in name)
         self._stages = {graph: self._compiler.submit(self._compile, graph) for graph in usual}
         self._own = threading.local()
+
+    def _compile(self, graph: str) -> openvino.CompiledModel:
+        return cached(
+            self._key + self._graphs[graph].read_bytes(),
+            lambda: self._core.compile_model(self._graphs[graph], "CPU", self._settings),
+            lambda compiled: compiled.export_model().getvalue(),
+            lambda content: self._core.import_model(content, "CPU", self._settings),
+        )
 
     def _graph(self, stage: str) -> str:
         return stage + self._preferred if stage + self._preferred in self._graphs else stage
