@@ -32,26 +32,18 @@ class RotatedBox(NamedTuple):
     @classmethod
     def around(cls, polygon: ArrayLike) -> "RotatedBox":
         """The smallest box that holds a word's polygon and lies along its reading direction."""
-        points = np.asarray(polygon, np.float64)
-        top, bottom = long_sides(points)
-        dx, dy = (top[-1] + bottom[-1] - top[0] - bottom[0]).tolist()
-        angle = wrap_angle(math.degrees(math.atan2(-dy, dx)))
-        frame = axes(angle)
-        projected = points @ frame.T
-        low, high = projected.min(0), projected.max(0)
-        cx, cy = ((low + high) / 2 @ frame).tolist()
-        w, h = (high - low).tolist()
-        return cls(cx, cy, w, h, angle)
+        return cls(*boxes_around(np.asarray(polygon)[None])[0].tolist())
 
 
 def boxes_around(polygons: np.ndarray) -> np.ndarray:
-    """(N, 5): `RotatedBox.around` for polygons (N, points, 2) with an even number of points."""
-    points, half = np.ascontiguousarray(polygons, np.float64).view(np.complex128)[..., 0], polygons.shape[1] // 2
+    """(N, 5): `RotatedBox.around` for polygons (N, points, 2) whose top edges have equally many points."""
+    points = np.ascontiguousarray(polygons, np.float64).view(np.complex128)[..., 0]
+    half = len(long_sides(polygons[0])[0])
     angles = -np.angle(points[:, half - 1] + points[:, half] - points[:, 0] - points[:, -1], deg=True)
     heading = np.exp(-1j * np.radians(angles))
     framed = (points * heading.conj()[:, None]).view(np.float64).reshape(*points.shape, 2)
     low, high = framed.min(1), framed.max(1)
-    centres = (low + high) @ (0.5, 0.5j) * heading
+    centres = (low + high).view(np.complex128)[:, 0] / 2 * heading
     return np.column_stack([centres.real, centres.imag, high - low, np.where(angles > -179.99, angles, 180)])
 
 

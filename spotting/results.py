@@ -36,12 +36,11 @@ class Word:
 
     @classmethod
     def at(cls, text: str, score: float, polygon: np.ndarray) -> "Word":
-        box = RotatedBox(*(round(value, 2) + 0.0 for value in RotatedBox.around(polygon)))
-        return cls(text, round(score, 4), box, polygon.astype(np.float64).round(2).tolist())
+        return cls.many([text], np.array([score]), polygon[None])[0]
 
     @classmethod
     def many(cls, texts: list[str], scores: np.ndarray, polygons: np.ndarray) -> "list[Word]":
-        """As `at`, for polygons (N, points, 2) with an even number of points."""
+        """From `scores` (N,) and `polygons` (N, points, 2)."""
         boxes, points = (boxes_around(polygons).round(2) + 0.0).tolist(), polygons.astype(np.float64).round(2).tolist()
         return list(map(cls, texts, scores.round(4).tolist(), map(RotatedBox._make, boxes), points))
 

@@ -89,9 +89,8 @@ def test_a_polygon_with_an_odd_point_keeps_its_direction():
     assert RotatedBox.around(arch) == pytest.approx((50, 7.5, 100, 25, 0))
 
 
-@given(boxes)
-def test_many_boxes_at_once_are_those_of_each(box):
-    polygons = outlines.to_polygons(outlines.from_polygons([box.corners()]))
-    *place, angle = boxes_around(polygons)[0]
-    expected = RotatedBox.around(polygons[0])
-    assert place == pytest.approx(expected[:4], abs=1e-3) and abs(wrap_angle(angle - expected.angle)) < 0.02
+@given(st.lists(boxes, min_size=1, max_size=4))
+def test_many_boxes_come_back_from_their_outlines_at_once(some):
+    polygons = outlines.to_polygons(outlines.from_polygons([box.corners() for box in some]))
+    for (*place, angle), box in zip(boxes_around(polygons), some, strict=True):
+        assert place == pytest.approx(box[:4], abs=0.3) and abs(wrap_angle(angle - box.angle)) < 0.05
