@@ -48,7 +48,8 @@ def print_figures(figures: dict[str, Any]) -> None:
     subject = figures.get("model") or figures["predictions"]
     print(f"{subject} on the {figures['split']} split: {figures['images']:,} images, {figures['truths']:,} words")
     print(f"Protocol: {figures['protocol']}")
-    if figures["truths"]:
+    # A model that reads one string from the whole image outlines nothing.
+    if figures["truths"] and (figures["detection"]["recall"] or not figures["strings"]):
         tasks = ("detection", "end_to_end", "word_spotting")
         print_table([{"task": task.replace("_", " "), **figures[task]} for task in tasks])
     if figures["strings"]:
