@@ -72,12 +72,9 @@ class Spotter:
             from spotting.runtime.graph_engine import GraphEngine
 
             return cls(config, folder.identity, lambda streams: GraphEngine(folder, cores, streams), cores)
-        import torch
-
-        from spotting.models.network import load_network, placed
         from spotting.runtime.torch_engine import TorchEngine
 
-        engine = TorchEngine(placed(load_network(folder), torch.device(device)), compiled=compiled)
+        engine = TorchEngine.load(folder, device, compiled=compiled)
         return cls(config, folder.identity, lambda _: engine, 1 if device == "cpu" else _IMAGES_ON_A_GPU)
 
     def read(self, image: Source, **options: Unpack[OptionValues]) -> Result:

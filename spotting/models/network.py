@@ -1,6 +1,7 @@
 """The PyTorch side of the model interface, and its weights on disk."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -20,7 +21,7 @@ class Stage:
 
     example: tuple[Tensor, ...]
     free_axes: tuple[tuple[int, ...], ...]  # for each input, the axes whose size varies
-    eight_bit: tuple[str, ...] = ()  # its parts whose 3 x 3 convolutions and linear layers may run in 8 bits
+    eight_bit: tuple[str, ...] = ()  # its parts whose convolutions and linear layers may run in 8 bits
 
 
 class Network(nn.Module):
@@ -62,6 +63,16 @@ def load_network(folder: ModelFolder) -> Network:
 
 def placed(network: Network, device: torch.device) -> Network:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def fold_norms(network: Network) -> Network:
+    """For reading only, in place: each batch norm that follows a convolution goes into its weights."""
+    for parent in list(network.modules()):
+        for (first, convolution), (second, norm) in pairwise(list(parent.named_children())):
+            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, first, nn.utils.fuse_conv_bn_eval(convolution, norm))
+                setattr(parent, second, nn.Identity())
+    return network
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from spotting import images
 from spotting.models import sampling  # noqa: F401 (it gives `resampling` its tensor forms)
-from spotting.models.network import Network
+from spotting.models.folder import ModelFolder
+from spotting.models.network import Network, fold_norms, has_fast_bfloat16, load_network, placed
 
 _BATCH_ELEMENTS = 2**25  # of a stage's first input: 16 pictures of 1152 x 656
 
@@ -23,19 +24,37 @@ class _Call(NamedTuple):
 
 
 class TorchEngine:
-    """With `is_resident`, the default on a GPU, pictures and feature maps stay on the device, in half precision there.
+    """With `is_resident`, the default on a GPU, pictures and feature maps stay on the device.
 
+    `half` is the 16-bit type to compute in: by default float16 on a GPU, and none on a CPU.
     Calls that threads make while the device is busy are run together, grouped by stage and size.
     """
 
-    def __init__(self, network: Network, is_resident: bool | None = None, compiled: bool = False) -> None:
+    def __init__(
+        self, network: Network, is_resident: bool | None = None, compiled: bool = False, half: torch.dtype | None = None
+    ) -> None:
         self._network, self._device = network.eval(), next(network.parameters()).device
         self._is_resident = self._device.type == "cuda" if is_resident is None else is_resident
         self._compiled = {
             name: torch.compile(part, dynamic=True) for name, part in network.named_children() if compiled
         }
+        self._half = half or (torch.float16 if self._device.type == "cuda" else None)
         self._waiting: list[_Call] = []
         self._queueing, self._running = threading.Lock(), threading.Lock()
+
+    @classmethod
+    def load(cls, folder: ModelFolder, device: str, **settings: Any) -> "TorchEngine":
+        """On a network of its own, which it can simplify."""
+        network = placed(fold_norms(load_network(folder)), place := torch.device(device))
+        # A compact model that is here for want of graphs stays in single precision, as their reference.
+        if place.type == "cpu" and not network.stages() and has_fast_bfloat16(place):
+            settings.setdefault("half", torch.bfloat16)
+        engine = cls(network, **settings)
+        for layer in network.modules():
+            # Otherwise each call would convert each weight.
+            if engine._half and isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.to(engine._half)
+        return engine
 
     def picture(self, image: bytes | np.ndarray) -> Any:
         if not self._is_resident:
@@ -91,7 +110,7 @@ class TorchEngine:
         stage, counts = calls[0].stage, [len(call.inputs[0]) for call in calls]
         kept = self._network.feature_outputs.get(stage) if self._is_resident else None
         try:
-            with torch.inference_mode(), torch.autocast(self._device.type, torch.float16, self._device.type == "cuda"):
+            with torch.inference_mode(), torch.autocast(self._device.type, self._half, self._half is not None):
                 inputs = [torch.cat(parts) for parts in zip(*(call.inputs for call in calls), strict=True)]
                 outputs = self._compiled.get(stage, getattr(self._network, stage))(*inputs)
                 outputs = [part if at == kept else part.float().cpu().numpy() for at, part in enumerate(outputs)]

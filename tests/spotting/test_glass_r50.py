@@ -41,6 +41,15 @@ def test_iou_agrees_with_shapely(first, second):
     assert values == pytest.approx([shared / (one.area + other.area - shared), 1], abs=1e-3)
 
 
+@given(st.lists(boxes, min_size=1, max_size=12), st.sampled_from([0.15, 0.35, 0.7]))
+def test_overlaps_skips_no_pair_of_turned_boxes(some, least):
+    placed = torch.tensor(some)
+    rows, columns, _ = rotated.overlaps(placed, placed, least)
+    pairs = torch.cartesian_prod(*[torch.arange(len(placed))] * 2)
+    close = pairs[rotated.iou(*placed[pairs.T]) > least + 1e-3]
+    assert set(map(tuple, close.tolist())) <= set(zip(rows.tolist(), columns.tolist(), strict=True))
+
+
 def test_overlaps_and_nms_agree_with_torchvision_at_angle_0():
     sized, corners = level_boxes(200)
     rows, columns, values = rotated.overlaps(sized, sized, 0.2)

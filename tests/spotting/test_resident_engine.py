@@ -1,5 +1,6 @@
 """The GPU's way of reading, on CPU tensors."""
 
+import copy
 import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,16 +13,18 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from spotting import RotatedBox, Spotter, images, outlines, resampling
+from spotting.models import architecture
+from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
-from spotting.models.network import load_network
+from spotting.models.network import fold_norms, load_network
 from spotting.runtime.torch_engine import TorchEngine
 from spotting.synth.renderer import Renderer
 from tests.helpers import eventually, sign
 
 
-def resident(name, network=None):
+def resident(name, half=None):
     folder = ModelFolder.find(name)
-    engine = TorchEngine(network or load_network(folder), is_resident=True)
+    engine = TorchEngine.load(folder, "cpu", is_resident=True, half=half)
     return Spotter(folder.config, name, lambda _: engine, threads=4)
 
 
@@ -34,6 +37,32 @@ def test_it_gives_the_graphs_words(name, least):
         for spotter in (resident(name), Spotter.load(name, device="cpu"))
     )
     assert 2 * len(ours & graphs) >= least * (len(ours) + len(graphs)) > 200
+
+
+@pytest.mark.parametrize("name", ["glass-fast", "mango-fast", "mango-plate"])
+def test_half_precision_gives_the_same_words(name):
+    picture = sign({(100, 40): "A12345"}, (200, 80))[0]
+    [single], [half] = (resident(name, kind).read(picture, min_score=0).words for kind in (None, torch.float16))
+    assert half.text == single.text and half.score == pytest.approx(single.score, abs=0.02)
+    assert half.box == pytest.approx(single.box, abs=0.3)
+
+
+@pytest.mark.parametrize("name", ["glass-fast", "glass-r50", "mango-r50", "mango-fast", "mango-plate"])
+def test_folding_norms_changes_no_output(name):
+    torch.manual_seed(0)
+    config, calls = ModelConfig(architecture=name, width=0.125), []
+    network = architecture(config).network().eval()
+    for norm in (one for one in network.modules() if isinstance(one, torch.nn.BatchNorm2d)):
+        for values in (norm.running_mean, norm.running_var, norm.weight.data, norm.bias.data):
+            values.uniform_(0.5, 1)
+    folded = fold_norms(copy.deepcopy(network))
+    for child, part in network.named_children():
+        part.register_forward_hook(lambda _, inputs, outputs, child=child: calls.append((child, inputs, outputs)))
+    Spotter(config, name, lambda _: TorchEngine(network)).read(np.asarray(sign({(48, 32): "AB"}, (96, 64))[0]))
+    assert calls and len(folded.state_dict()) < len(network.state_dict())
+    with torch.inference_mode():
+        for child, inputs, outputs in calls:
+            torch.testing.assert_close(folded.get_submodule(child)(*inputs), outputs, atol=1e-3, rtol=1e-3)
 
 
 def test_it_reads_turned_long_and_damaged_files_as_the_cpu_does():

@@ -1,5 +1,7 @@
 """The detector, the reader, and their training end to end."""
 
+from typing import cast
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -39,7 +41,8 @@ class Reader(nn.Module):
         centred = crops - crops.mean((2, 3), keepdim=True)
         local = self.local(centred / (centred.abs().mean((1, 2, 3), keepdim=True) + 2))
         fused = self.fusion.side_by_side(self.widen(context), local)
-        line = self.collapse[1](F.conv2d(fused, uninterleaved(self.collapse.get_parameter("0.weight"))))
+        convolution, norm = cast(tuple[nn.Conv2d, nn.Module], self.collapse)
+        line = norm(F.conv2d(fused, uninterleaved(convolution.weight), convolution.bias))
         steps = self.sequence((line + self.order(line)).flatten(2).transpose(1, 2))
         return self.class_output(steps), self.turn_output(steps.mean(1))[:, 0]
 
@@ -79,6 +82,6 @@ class GlassFastNetwork(Network):
         crops = torch.zeros(3, CROP_HEIGHT, CROP_WIDTH, 3, dtype=torch.uint8)
         context = torch.zeros(3, CONTEXT_HEIGHT, CROP_WIDTH // STEP, CONTEXT)
         return {
-            "detector": detector_stage("levels", "pyramid"),
+            "detector": detector_stage(),
             "reader": Stage((crops, context), ((0, 2), (0, 2)), eight_bit=("local", "sequence")),
         }

@@ -41,18 +41,30 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
 
 def overlaps(first: Tensor, second: Tensor, least: float) -> tuple[Tensor, Tensor, Tensor]:
     """The pairs with an IoU over `least`: their rows in `first`, their rows in `second`, and the IoU."""
-    reach, area, found, step = second[:, 2:4].norm(dim=1) / 2, second[:, 2:4].prod(1), [], _PAIRS // max(len(second), 1)
-    for start in range(0, max(len(first), 1), step):
-        part = first[start : start + step, None]
-        ratio = part[..., 2] * part[..., 3] / area
-        is_near = (part[..., 0] - second[:, 0]).hypot(part[..., 1] - second[:, 1]) < part[..., 2:4].norm(
-            dim=2
-        ) / 2 + reach
-        rows, columns = (is_near & (ratio > least) & (ratio < 1 / least)).nonzero().T
-        values = iou(part[rows, 0], second[columns])
+    (low, high), area, found = _bounds(second), second[:, 2:4].prod(1), []
+    for start in range(0, max(len(first), 1), step := _PAIRS // max(len(second), 1)):
+        part = first[start : start + step]
+        (own_low, own_high), own_area = _bounds(part), part[:, 2, None] * part[:, 3, None]
+        # Two boxes share no more than their upright bounds do, which rules out most pairs cheaply.
+        across, down = (
+            (own_high[:, axis, None].minimum(high[:, axis]) - own_low[:, axis, None].maximum(low[:, axis])).clamp_(
+                min=0
+            )
+            for axis in (0, 1)
+        )
+        most_shared = (across * down).minimum(own_area.minimum(area))
+        rows, columns = (most_shared * (1 + least) > least * (own_area + area)).nonzero().T
+        values = iou(part[rows], second[columns])
         found.append([item[values > least] for item in (rows + start, columns, values)])
     rows, columns, values = map(torch.cat, zip(*found, strict=True))
     return rows, columns, values
+
+
+def _bounds(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """(N, 2) twice: the least and the greatest x and y."""
+    turn, sides = boxes[:, 4:].deg2rad(), boxes[:, 2:4]
+    reach = (sides * turn.cos().abs() + sides.flip(1) * turn.sin().abs()) / 2
+    return boxes[:, :2] - reach, boxes[:, :2] + reach
 
 
 def best_matches(boxes: Tensor, truths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
