@@ -5,9 +5,12 @@ import math
 import numpy as np
 
 
-def packed(sizes: np.ndarray, width: int = 0) -> tuple[np.ndarray, tuple[int, int]]:
-    """Shelf packing of `sizes` (N, 2), tallest first: each one's top-left, and the size of the whole."""
-    width = -(-max(int(sizes[:, 0].max()), width or int(math.sqrt(sizes.prod(1).sum()))) // 128) * 128
+def packed(sizes: np.ndarray, width: int = 0, step: int = 64) -> tuple[np.ndarray, tuple[int, int]]:
+    """Shelf packing of `sizes` (N, 2), tallest first: each one's top-left, and the size of the whole.
+
+    Engines prepare kernels for each new shape, so the height is a multiple of `step` and the width of twice that.
+    """
+    width = -(-max(int(sizes[:, 0].max()), width or int(math.sqrt(sizes.prod(1).sum()))) // (2 * step)) * 2 * step
     places = np.zeros_like(sizes)
     shelves: list[list[int]] = []  # the next free x, and y
     height = 0
@@ -19,5 +22,4 @@ def packed(sizes: np.ndarray, width: int = 0) -> tuple[np.ndarray, tuple[int, in
             height += h
         places[index] = shelf
         shelf[0] += w
-    # Engines prepare kernels for each new shape, so shapes are kept few.
-    return places, (width, -(-height // 64) * 64)
+    return places, (width, -(-height // step) * step)

@@ -26,14 +26,14 @@ def calibrate(network: Network, config: ModelConfig) -> Ranges:
 
     def watch(name: str, features: Tensor) -> None:
         sizes = features.abs().flatten()
-        seen[name].append(
-            (float(sizes.topk(1 + int(len(sizes) * _CLIPPED_SHARE)).values[-1]), bool(features.min() < 0))
-        )
+        size = float(sizes.topk(1 + int(len(sizes) * _CLIPPED_SHARE)).values[-1])
+        # A stem takes centred pixels, which 8 bits hold exactly.
+        seen[name].append((127, True) if ".stem." in name else (size, bool(features.min() < 0)))
 
     hooks = [
         module.register_forward_pre_hook(lambda _, inputs, name=name: watch(name, inputs[0]))
         for name, module in network.named_modules()
-        if isinstance(module, nn.Linear) or (isinstance(module, nn.Conv2d) and module.kernel_size == (3, 3))
+        if isinstance(module, nn.Linear | nn.Conv2d)
     ]
     spotter, renderer = Spotter(config, "calibration", lambda _: TorchEngine(network)), Renderer()
     for seed in range(_SCENES):

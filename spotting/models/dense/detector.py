@@ -11,7 +11,7 @@ from spotting.models.network import Stage
 CONTEXT = 32  # channels of the global features
 
 
-def detector_stage(*eight_bit: str) -> Stage:
+def detector_stage(eight_bit: tuple[str, ...] = ("stem", "levels", "pyramid")) -> Stage:
     return Stage((torch.zeros(1, 256, 384, 3, dtype=torch.uint8),), ((1, 2),), eight_bit)
 
 

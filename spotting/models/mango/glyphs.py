@@ -23,15 +23,18 @@ class Glyphs(nn.Module):
     def maps(self, pictures: Tensor) -> Tensor:
         """(B, 3, H, W) to (B, H/8, W/4, C)."""
         with torch.autocast(pictures.device.type, enabled=False):
-            centred = pictures - _surroundings(pictures)
-            levelled = centred / (_surroundings(centred.abs().mean(1, keepdim=True)) + 2)
+            # Each colour is a picture of its own, or OpenVINO would loop over the three of each pixel.
+            colours = pictures.flatten(0, 1)[:, None]
+            centred = colours - _enlarged(_surroundings(colours))
+            spread = _surroundings(centred.abs()).unflatten(0, (-1, 3)).mean(1)
+            levelled = centred[:, 0].unflatten(0, (-1, 3)) / _enlarged(spread + 2)
         return self.collapse(F.pad(self.local(levelled), (0, 0, 1, 2))).permute(0, 2, 3, 1)
 
     def forward(self, pictures: Tensor) -> tuple[Tensor]:
         return (self.maps(pictures.permute(0, 3, 1, 2).float()),)
 
     def stage(self) -> Stage:
-        return Stage((torch.zeros(1, 128, 256, 3, dtype=torch.uint8),), ((1, 2),), eight_bit=("local",))
+        return Stage((torch.zeros(1, 128, 256, 3, dtype=torch.uint8),), ((1, 2),), eight_bit=("local", "collapse"))
 
     @staticmethod
     def renamed(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -44,6 +47,14 @@ class Glyphs(nn.Module):
 
 
 def _surroundings(pictures: Tensor) -> Tensor:
-    """The mean over about 24 x 40 pixels around each pixel."""
-    coarse = F.avg_pool2d(F.avg_pool2d(pictures, 8), (3, 5), 1, (1, 2), count_include_pad=False)
-    return F.interpolate(coarse, scale_factor=8.0, mode="bilinear")
+    """At stride 8: the mean over 24 x 40 pixels."""
+    return F.avg_pool2d(F.avg_pool2d(pictures, 8), (3, 5), 1, (1, 2), count_include_pad=False)
+
+
+def _enlarged(coarse: Tensor) -> Tensor:
+    """Eight times, bilinearly. As two products with each value's neighbours, it is several times faster on OpenVINO."""
+    places, neighbours = (torch.arange(count, device=coarse.device) for count in (8, 3))
+    mix = (1 - ((places + 4.5) / 8 - neighbours[:, None]).abs()).clamp(min=0)  # (3, 8)
+    edged = F.pad(coarse, (1, 1, 1, 1), mode="replicate")
+    wide = (torch.stack([edged[..., :-2], edged[..., 1:-1], edged[..., 2:]], 4) @ mix).flatten(3)
+    return (mix.T @ torch.stack([wide[:, :, :-2], wide[:, :, 1:-1], wide[:, :, 2:]], 3)).flatten(2, 3)

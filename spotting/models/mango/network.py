@@ -73,7 +73,7 @@ class MangoNetwork(Network):
         if self.glyphs is None:
             return {}
         return {
-            "detector": detector_stage("levels", "pyramid"),
+            "detector": detector_stage(),
             "glyphs": self.glyphs.stage(),
             "reader": reader_stage(self._channels),
         }

@@ -70,17 +70,14 @@ class MangoPlate:
     def _read(self, engine: Engine, image: Picture, boxes: np.ndarray, options: Options) -> Word:
         corners, regions = windows_on(boxes)
         pictures = straightened(image, outlines.from_polygons(list(corners)), *WINDOW[::-1].tolist())
-        features = engine.run("glyphs", pictures)[0]
-        windows = Windows.around(regions, STRIDE, WINDOW // STRIDE)
-        flat, columns = features.reshape(-1, features.shape[3]), features.shape[2]
-        cells = flat[windows.places_of(WINDOW[None, None] / 2, columns)]
-        probabilities, masks = engine.run("reader", flat[windows.places(columns)], windows.planes(regions), cells)
+        features, windows = engine.run("glyphs", pictures)[0][0], Windows.around(regions, STRIDE, WINDOW // STRIDE)
+        inputs = windows.reader_inputs(features, regions, WINDOW[None, None] / 2, np.zeros((1, 2), np.int64))
+        probabilities, masks = engine.run("reader", *inputs)
         [text], [score] = ctc.until_end(
             options.restricted(probabilities[0], self._config.charset), self._config.charset
         )
         width, height = windows.sizes[0]
-        attended = upright(windows.starts[0], windows.starts[0] + windows.sizes[0]) * STRIDE
-        attended = corners[0, 0] + attended * (corners[0, 2] - corners[0, 0]) / WINDOW
+        attended = corners[0, 0] + windows.corners()[0] * (corners[0, 2] - corners[0, 0]) / WINDOW
         word = Word.at(text, float(score), upright((0, 0), image.shape[1::-1]))
         return replace(word, attention=Attention(masks[0, : len(text), :height, :width].copy(), attended))
 

@@ -87,7 +87,7 @@ class PlateNetwork(Network):
 
     def stages(self) -> dict[str, Stage]:
         glyphs = self.glyphs.stage()
-        return {"locator": detector_stage(), "glyphs": glyphs, "reader": reader_stage(self.glyphs.channels)}
+        return {"locator": detector_stage(eight_bit=()), "glyphs": glyphs, "reader": reader_stage(self.glyphs.channels)}
 
     def adoptable(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         return {

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from spotting import outlines
-from spotting.geometry import transform, upright
+from spotting.geometry import transform
 from spotting.models import Engine
 from spotting.models.config import ModelConfig
 from spotting.models.dense import looks
@@ -68,24 +68,17 @@ def read_look(engine: Engine, config: ModelConfig, options: Options, look: looks
     features, shifts = look.features, np.zeros((len(regions), 2), np.int64)
     if config.architecture == "mango-fast":
         features, shifts = _features_near(engine, look.picture, windows)
-    flat, moved = features.reshape(-1, features.shape[2]), (shifts @ (1, features.shape[1]))[:, None]
-    words = []
+    words, corners = [], windows.corners()
     for group in windows.alike(_POSITIONS):
-        own = windows[group]
-        probabilities, masks = engine.run(
-            "reader",
-            flat[own.places(features.shape[1]) + moved[group, None]],
-            own.planes(regions[group]),
-            flat[own.places_of(cells.centres[group], features.shape[1]) + moved[group]],
-        )
+        inputs = windows[group].reader_inputs(features, regions[group], cells.centres[group], shifts[group])
+        probabilities, masks = engine.run("reader", *inputs)
         texts, sureness = grid.vote(
             options.restricted(probabilities, config.charset), cells.ratios[group], config.charset
         )
         for at, word in look.found[group].words(look.regions[group], texts, sureness, options).items():
-            (width, height), index = own.sizes[at], group[at]
-            corners = upright(own.starts[at], own.starts[at] + own.sizes[at]) * stride
-            corners = _to_image(corners, regions[index : index + 1], look.regions[index : index + 1])
-            attention = Attention(masks[at, : len(texts[at]), :height, :width].copy(), corners)
+            width, height = windows.sizes[index := group[at]]
+            place = _to_image(corners[index], regions[index, None], look.regions[index, None])
+            attention = Attention(masks[at, : len(texts[at]), :height, :width].copy(), place)
             words.append(replace(word, attention=attention))
     return words
 
@@ -109,7 +102,7 @@ def _features_near(engine: Engine, picture: Picture, windows: Windows) -> tuple[
         needed[top:bottom, left:right] = 1
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(needed, connectivity=4)
     sources, sizes, parts = boxes[1:, :2] * _BLOCK, boxes[1:, 2:4] * _BLOCK, labels[starts[:, 1], starts[:, 0]] - 1
-    places, (width, height) = packed(sizes)
+    places, (width, height) = packed(sizes, step=32)
     if width * height > blocks.prod() * _BLOCK**2:
         sources = places = np.zeros((1, 2), np.int64)
         sizes, parts, (width, height) = blocks[None] * _BLOCK, parts * 0, blocks * _BLOCK

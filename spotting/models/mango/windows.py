@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from spotting import outlines
-from spotting.resampling import coverage
+from spotting.geometry import upright
+from spotting.resampling import Picture, coverage
 
 _MARGIN = np.array([0.4, 0.4, 0.15, 0.15])  # in word heights
 
@@ -77,6 +78,22 @@ class Windows:
         rows, columns = np.ogrid[: self.shape[0], : self.shape[1]]
         inside = (columns < self.sizes[:, :1, None]) & (rows < self.sizes[:, 1:, None])
         return np.stack([inside, self.masks(outlines.to_polygons(regions)[:, None])[:, 0] * inside], -1)
+
+    def reader_inputs(
+        self, features: Picture, regions: np.ndarray, cells: np.ndarray, shifts: np.ndarray
+    ) -> tuple[Picture, np.ndarray, Picture]:
+        """The windows of `features` (H, W, C), their planes, and the features at `cells` (N, K, 2), in pixels.
+
+        `shifts` (N, 2) is how far each window has been moved in the map.
+        """
+        flat, width = features.reshape(-1, features.shape[2]), features.shape[1]
+        moved = (shifts @ (1, width))[:, None]
+        windows, at_cells = self.places(width) + moved[:, None], self.places_of(cells, width) + moved
+        return flat[windows], self.planes(regions), flat[at_cells]
+
+    def corners(self) -> np.ndarray:
+        """(N, 4, 2), in pixels."""
+        return upright(self.starts, self.starts + self.sizes) * self.stride
 
 
 def stride_of(architecture: str) -> np.ndarray:
