@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed DATA --peer "PEER_ENV/bin/python peer.py" [--only read serve ...] [--device cuda]
 
-DATA holds `icdar2015` and `icdar2003`. Decoding is included everywhere. The `s3` row needs `weed`.
+DATA holds `icdar2015`, `icdar2003` and `ccpd`. Decoding is included everywhere. The `s3` row needs `weed`.
 """
 
 import argparse

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.speed.sets import SPOT, Bench, Truths
 from spotting.evaluation.metrics import Tally, tally
+from spotting.labels import ccpd
 
 
 def _seconds(*command: object) -> float:
@@ -36,9 +37,10 @@ def beside_the_peer(bench: Bench) -> None:
     sets = {
         "ICDAR 2015 test": bench.street,
         "icdar2003": bench.clear,
-        "12 megapixels": bench.resized("large", dict(islice(bench.clear.items(), 0, None, 6)), 4000, 4),
+        "12 megapixels": bench.resized("large", dict(islice(bench.clear.items(), 0, None, 6)), [4000], 4),
         "150 words a page": bench.pages(40),
-        "thumbnails": bench.resized("small", bench.clear, 160),
+        "thumbnails": bench.resized("small", bench.clear, [160]),
+        "mixed sizes": bench.resized("mixed", bench.clear, range(400, 1600)),
     }
     print("Images a second (H-mean): Spotter, `spot read` with start-up; the peer; the two ratios")
     for name, truths in sets.items():
@@ -67,7 +69,10 @@ def other_models(bench: Bench) -> None:
     paths = list(bench.street)
     rate, results = bench.timed(paths, "mango-fast")
     print(f"mango-fast: {rate:.1f} images/s ({_hmean(bench.street, [result.to_row() for result in results]):.1f})")
-    print(f"mango-plate: {bench.timed(paths, 'mango-plate')[0]:.1f} images/s")
+    plates = sorted((bench.data / "ccpd").rglob("*.jpg"))
+    rate, results = bench.timed(plates * 5, "mango-plate")
+    right = statistics.mean(result.text == ccpd.parse(Path(result.path).name)[0].text for result in results)
+    print(f"mango-plate: {rate:.1f} images/s ({100 * right:.1f}% right)")
     for name in ("glass-r50", "mango-r50"):
         network = architecture(config := ModelConfig(architecture=name)).network()
         if name == "glass-r50":

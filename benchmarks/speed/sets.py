@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
@@ -40,13 +41,13 @@ class Bench:
     def clear(self) -> Truths:
         return _icdar(self.data / "icdar2003", "images", "labels")
 
-    def resized(self, name: str, truths: Truths, long_side: int, grain: float = 0) -> Truths:
-        """`grain` gives an enlarged photograph a camera's file size."""
+    def resized(self, name: str, truths: Truths, long_sides: Sequence[int], grain: float = 0) -> Truths:
+        """Each to one of `long_sides`. `grain` gives an enlarged photograph a camera's file size."""
         (folder := self.folder / name).mkdir()
         made, rng = {}, np.random.default_rng(0)
         for path, labels in truths.items():
             image = images.decode(path.read_bytes(), as_stored=True)
-            scale = long_side / max(image.shape)
+            scale = rng.choice(long_sides) / max(image.shape)
             image = cv2.resize(
                 image, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC if scale > 1 else cv2.INTER_AREA
             )
