@@ -24,5 +24,8 @@ if not os.environ.get("RAY_ADDRESS"):
     os.environ.setdefault("RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD", "0")
     os.environ.setdefault("RAY_SERVE_FREEZE_GC_ON_STARTUP", "1")
     os.environ.setdefault("RAY_SERVE_CONTROL_LOOP_INTERVAL_S", "0.5")
+    # No cloud takes this machine away, and nothing reads Ray's metrics.
+    os.environ.setdefault("RAY_enable_metrics_collection", "0")
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
     # Otherwise Ray writes one to the home folder, and says so in the terminal.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))

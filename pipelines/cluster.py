@@ -100,7 +100,10 @@ def _start() -> None:
                 raise SpotError(f"RAY_ADDRESS={address}: no Ray cluster answers there") from error
         else:
             # That server asks cloud metadata services where it runs, even with usage reports and the dashboard off.
-            with mock.patch("ray._private.node.Node.start_api_server"):
+            # The log monitor polls for output that nobody takes.
+            with mock.patch.multiple(
+                "ray._private.node.Node", start_api_server=mock.DEFAULT, start_log_monitor=mock.DEFAULT
+            ):
                 ray.init(
                     "local",
                     num_cpus=usable_cores(),

@@ -16,12 +16,16 @@ from pipelines.train_worker import Shares, work
 from spotting import files
 from spotting.errors import SpotError
 from spotting.remote_faults import patiently
+from spotting.training.batches import CORES_TO_A_LOADER
 from spotting.training.reporting import Reporter
 from spotting.training.run import Run
 
 _ATTEMPTS = 3  # in a row, without a new checkpoint
 _MOST_WORKERS_TO_A_CPU = 4
 _WAITS_FOR_NODES = 10  # of a minute each, in one attempt
+
+# The loop is not on a worker's main thread, so glibc would give its memory back after each step and fault it in again.
+_WORKER_ENVIRONMENT = {"MALLOC_TOP_PAD_": str(2**27), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 def train(run: Run, reporter: Reporter, workers: int | None = None, pause_after: float = 0) -> str | None:
@@ -65,6 +69,9 @@ def _shares(resources: cluster.Cluster, workers: int) -> Shares:
     threads = 1 if resources.most_gpus else max(1, min(int(each), resources.smallest_node_cpus))
     cpus = min(threads, 0.75 * each)
     cpus = int(cpus) if cpus > 1 else cpus
+    if resources.is_embedded and workers == 1 and not resources.most_gpus and threads < CORES_TO_A_LOADER:
+        # No core is spare, and Ray Data's helpers would cost a tenth of the rate.
+        return Shares(threads, cpus, 0, 0)
     return Shares(threads, cpus, max(1, int(each - cpus)), min(1, (each - cpus) / 2))
 
 
@@ -141,6 +148,7 @@ def _attempt(run: Run, queue: Queue, workers: int, pause_after: float) -> Except
         run_config=RunConfig(
             name=uuid.uuid4().hex[:12],
             storage_path=storage,
+            worker_runtime_env={"env_vars": _WORKER_ENVIRONMENT},
             storage_filesystem=None if files.is_local(run.folder) else PyFileSystem(FSSpecHandler(fs)),
             failure_config=FailureConfig(controller_failure_limit=_WAITS_FOR_NODES),  # type: ignore[call-arg]
         ),

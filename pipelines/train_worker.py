@@ -25,7 +25,7 @@ _STEPS_PER_DATASET, _STEPS_PER_TASK = 4000, 4
 
 @dataclass(frozen=True, slots=True)
 class Shares:
-    """What each training worker has: threads and CPUs of its own, and actors that make its batches."""
+    """What each training worker has: threads and CPUs of its own, and any actors that make its batches."""
 
     threads: int
     cpus: float
@@ -72,6 +72,8 @@ def work(config: dict[str, Any]) -> None:
 
 def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares) -> Iterator[Batch]:
     """Each worker has a stream of its own that starts at the restored step, so a restart replays nothing."""
+    if not shares.feeders:
+        yield from (source.batch(rank, step) for step in count(first_step))
     shared = ray.put(source)
     gate: Any = ray.remote(_Gate).options(**cluster.beside_driver()).remote()
     ahead = 2 * _STEPS_PER_TASK * (shares.feeders + 1)

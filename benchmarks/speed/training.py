@@ -20,14 +20,13 @@ class _Speeds:
     def validated(self, *_: object) -> None:
         pass
 
+    def mean(self, name: str) -> float:
+        """The first third is warm-up."""
+        return statistics.mean(one[f"speed/{name}"] for one in self.reports[len(self.reports) // 3 : -1])
+
     def __str__(self) -> str:
-        """The first half is warm-up."""
-        later = self.reports[len(self.reports) // 2 : -1]
-        rate, waiting = (
-            statistics.mean(one[f"speed/{name}"] for one in later) for name in ("images_per_second", "waiting_share")
-        )
-        used = f", GPU use {statistics.mean(self.gpu_use[len(self.gpu_use) // 2 :]):.0f}%" if self.gpu_use else ""
-        return f"{rate:.1f} images/s, {waiting:.1%} of the time waiting for data{used}"
+        used = f", GPU use {statistics.mean(self.gpu_use[len(self.gpu_use) // 3 :]):.0f}%" if self.gpu_use else ""
+        return f"{self.mean('images_per_second'):.1f} images/s, {self.mean('waiting_share'):.1%} waiting for data{used}"
 
 
 def feeding(bench: Bench) -> None:
@@ -43,7 +42,11 @@ def feeding(bench: Bench) -> None:
     prepare("icdar", str(source / "train_images"), shards, labels=str(source / "train_gt"))
     ray.shutdown()
     recipe = load_recipe("glass-fast" if bench.device == "cpu" else "glass-fast-gpu", ["steps=0", "minutes=60"])
-    for name, way in (("local", train_locally), ("ray", train)):
-        way(Run.open(recipe, [shards], None, name, str(bench.folder)), speeds := _Speeds(), pause_after=75)
+    ways, rates = {"local": train_locally, "ray": train}, {"local": [], "ray": []}
+    for turn, name in enumerate(["local", "ray"] * 3 + ["local"]):  # since a machine's speed drifts
+        run, way = Run.open(recipe, [shards], None, f"turn-{turn}", str(bench.folder)), ways[name]
+        way(run, speeds := _Speeds(), pause_after={"local": 30, "ray": 45}[name])
+        ray.shutdown()
+        rates[name].append(speeds.mean("images_per_second"))
         print(f"Training, {name}: {speeds}", flush=True)
-    ray.shutdown()
+    print(f"Ray Train: {statistics.mean(rates['ray']) / statistics.mean(rates['local']):.0%} of --local", flush=True)

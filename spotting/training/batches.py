@@ -19,6 +19,8 @@ from spotting.tables import Row
 from spotting.training.mosaic import mosaic
 from spotting.training.recipe import Recipe
 
+CORES_TO_A_LOADER = 6  # when training on a CPU, where making a batch takes a fraction of a step
+
 
 @dataclass(frozen=True)
 class BatchSource:

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from spotting import drawing, files
 from spotting.models import Batch
 from spotting.spotter import usable_cores
-from spotting.training.batches import BatchSource
+from spotting.training.batches import CORES_TO_A_LOADER, BatchSource
 from spotting.training.loop import train
 from spotting.training.reporting import Reporter
 from spotting.training.run import Run
@@ -21,8 +21,8 @@ from spotting.training.run import Run
 
 def train_locally(run: Run, reporter: Reporter, pause_after: float = 0) -> None:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    # A GPU needs every spare core to feed it. On a CPU, making a batch takes a fraction of a step.
-    loaders = max(1, usable_cores() - 2) if device.type == "cuda" else usable_cores() // 6
+    # A GPU needs every spare core to feed it.
+    loaders = max(1, usable_cores() - 2) if device.type == "cuda" else usable_cores() // CORES_TO_A_LOADER
 
     def batches_from(step: int) -> Iterator[dict[str, Tensor]]:
         loader = DataLoader(
