@@ -54,6 +54,12 @@ def test_a_crowded_page_loses_no_word(spotter):
     assert_words_at(spotter.read(sign(places, (1360, 1300), 22)[0]), [("market", *place) for place in places])
 
 
+def test_narrow_crops_of_a_page_keep_thin_and_doubled_letters(spotter):
+    texts = ["fill", "little", "1111", "still", "skill", "will", "hills", "title", "2000", "little", "till", "book"]
+    places = {(80 + 130 * (at % 6), 40 + 60 * (at // 6)): texts[at % 12] for at in range(36)}
+    assert spotter.read(sign(places, (820, 400), 30)[0]).text.lower().split() == list(places.values())
+
+
 @pytest.mark.parametrize("is_tall", [True, False])
 def test_a_long_image_gives_each_word_once(spotter, is_tall):
     order = 1 if is_tall else -1

@@ -8,7 +8,15 @@ from spotting import outlines
 from spotting.models import Engine, ctc
 from spotting.models.dense import layout
 from spotting.models.dense.looks import Look
-from spotting.models.glass_fast.crops import CONTEXT_HEIGHT, CROP_HEIGHT, CROP_MARGINS, CROP_WIDTH, STEP, spans_of
+from spotting.models.glass_fast.crops import (
+    CONTEXT_HEIGHT,
+    CROP_HEIGHT,
+    CROP_MARGINS,
+    CROP_WIDTH,
+    MAX_ASPECT,
+    STEP,
+    spans_of,
+)
 from spotting.models.word_targets import owners_of
 from spotting.options import Options
 from spotting.resampling import Picture, concatenated, straightened
@@ -16,6 +24,8 @@ from spotting.results import Word
 
 _MAX_CROPS = 16  # of the base width, in one call of the reader; more would not fit a core's cache
 _SURE_OF_DIRECTION = 1.5
+_CLEAR, _SURE = 0.85, 0.95  # a detector's score, and the reader's for a crop of half the width
+_ENOUGH_SHORT = 12  # fewer do not pay for another call of the reader
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,17 +42,24 @@ class Speller:
         if not looks:
             return []
         owners = owners_of([look.regions for look in looks])
-        regions, seen, certainty = map(
-            np.concatenate,
-            zip(*((look.regions, look.found.outlines, look.found.certainty) for look in looks), strict=True),
-        )
-        texts, sureness, upside_down = self._spell(regions, seen, owners, looks)
+        parts = ((look.regions, look.found.outlines, look.found.certainty, look.found.scores) for look in looks)
+        regions, seen, certainty, scores = map(np.concatenate, zip(*parts, strict=True))
+        widths = spans_of(regions) * CROP_WIDTH
+        # Most short, clear words read as well at half the width. Those unsure or of mixed case are read again.
+        is_short = (np.divide(*outlines.sizes(regions)) <= MAX_ASPECT / 2) & (scores >= _CLEAR)
+        is_short &= is_short.sum() >= _ENOUGH_SHORT
+        texts, sureness, upside_down = self._spell(regions, seen, widths >> is_short, owners, looks)
+        is_mixed = np.array([text[1:] not in (text[1:].lower(), text[1:].upper()) for text in texts])
+        if len(again := np.flatnonzero(is_short & ((sureness < _SURE) | is_mixed))):
+            texts[again], sureness[again], upside_down[again] = self._spell(
+                regions[again], seen[again], widths[again], owners[again], looks
+            )
         # The detector sees the word's surroundings and the reader its letters. Where they are not sure, try both ways.
         doubtful = np.flatnonzero(certainty - upside_down < _SURE_OF_DIRECTION)
         if len(doubtful):
             turned = outlines.turned(regions[doubtful])
             others, other_sureness, other_upside_down = self._spell(
-                turned, outlines.turned(seen[doubtful]), owners[doubtful], looks
+                turned, outlines.turned(seen[doubtful]), widths[doubtful], owners[doubtful], looks
             )
             evidence = certainty[doubtful] + (other_upside_down - upside_down[doubtful]) / 2
             better = evidence + np.log((sureness[doubtful] + 0.01) / (other_sureness + 0.01)) < 0
@@ -54,11 +71,10 @@ class Speller:
         ]
 
     def _spell(
-        self, regions: np.ndarray, seen: np.ndarray, owners: np.ndarray, looks: list[Look]
+        self, regions: np.ndarray, seen: np.ndarray, widths: np.ndarray, owners: np.ndarray, looks: list[Look]
     ) -> tuple[np.ndarray, ...]:
         """Each region's text, how sure that is, and the logit that it is upside down. `seen` is it in its own look."""
         texts, sureness, upside_down = np.empty(len(regions), object), np.empty(len(regions)), np.empty(len(regions))
-        widths = spans_of(regions) * CROP_WIDTH
         regions, seen = np.split(outlines.grown(np.concatenate([regions, seen]), CROP_MARGINS), 2)
         for width in set(widths.tolist()):
             alike, most = np.flatnonzero(widths == width), _MAX_CROPS * CROP_WIDTH // width
