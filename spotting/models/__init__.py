@@ -25,8 +25,8 @@ class Engine(Protocol):
     def picture(self, image: bytes | np.ndarray) -> Picture:
         """A file's contents or its pixels, where this engine works on them."""
 
-    def run(self, stage: str, *inputs: Picture, exact: bool = False) -> list[Any]:
-        """Run one stage, in 8 bits where it can unless `exact`. Feature maps may be pictures; the rest are arrays.
+    def run(self, stage: str, *inputs: Picture) -> list[Any]:
+        """Run one stage. Feature maps may be pictures; the rest are arrays.
 
         The outputs are valid until the same thread runs that stage again.
         """

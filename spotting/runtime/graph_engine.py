@@ -4,6 +4,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from pathlib import Path
 
 import numpy as np
 import simplejpeg
@@ -39,24 +40,22 @@ class GraphEngine:
         processor = self._core.get_property("CPU", "FULL_DEVICE_NAME")
         self._key = repr((folder.identity, openvino.__version__, processor, abilities, self._settings)).encode()
         # Processors with bfloat16 also have 8-bit products that cannot overflow; older ones do not.
-        self._preferred = EIGHT_BIT if "BF16" in abilities else ""
-        self._graphs, self._folder = folder.graphs, folder
-        # Each stage's usual graph is compiled at once, side by side; an exact one when it is first asked for.
-        self._compiler = ThreadPoolExecutor(threads)
-        usual = (self._graph(name) for name in self._graphs if EIGHT_BIT not in name)
-        self._stages = {graph: self._compiler.submit(self._compile, graph) for graph in usual}
-        self._own = threading.local()
+        graphs, preferred = folder.graphs, EIGHT_BIT if "BF16" in abilities else ""
+        chosen = {
+            stage: graphs.get(stage + preferred, path) for stage, path in graphs.items() if EIGHT_BIT not in stage
+        }
+        compiler = ThreadPoolExecutor(threads)
+        self._stages = {stage: compiler.submit(self._compile, graph) for stage, graph in chosen.items()}
+        compiler.shutdown(wait=False)
+        self._folder, self._own = folder, threading.local()
 
-    def _compile(self, graph: str) -> openvino.CompiledModel:
+    def _compile(self, graph: Path) -> openvino.CompiledModel:
         return cached(
-            self._key + self._graphs[graph].read_bytes(),
-            lambda: self._core.compile_model(self._graphs[graph], "CPU", self._settings),
+            self._key + graph.read_bytes(),
+            lambda: self._core.compile_model(graph, "CPU", self._settings),
             lambda compiled: compiled.export_model().getvalue(),
             lambda content: self._core.import_model(content, "CPU", self._settings),
         )
-
-    def _graph(self, stage: str) -> str:
-        return stage + self._preferred if stage + self._preferred in self._graphs else stage
 
     def picture(self, image: bytes | np.ndarray) -> np.ndarray:
         if not isinstance(image, bytes):
@@ -67,19 +66,16 @@ class GraphEngine:
                 return simplejpeg.decode_jpeg(image, strict=True)
         return images.decode(image)
 
-    def run(self, stage: str, *inputs: np.ndarray, exact: bool = False) -> list[np.ndarray]:
-        graph = stage if exact else self._graph(stage)
+    def run(self, stage: str, *inputs: np.ndarray) -> list[np.ndarray]:
         requests = vars(self._own)
-        is_first = graph not in requests
+        is_first = stage not in requests
         with _FIRST_CALL if is_first else nullcontext():
             if is_first:
-                requests[graph] = self._compiled(graph).create_infer_request()
-            return list(requests[graph].infer(inputs, share_inputs=True, share_outputs=True).to_tuple())
+                requests[stage] = self._compiled(stage).create_infer_request()
+            return list(requests[stage].infer(inputs, share_inputs=True, share_outputs=True).to_tuple())
 
-    def _compiled(self, graph: str) -> openvino.CompiledModel:
+    def _compiled(self, stage: str) -> openvino.CompiledModel:
         try:
-            if graph not in self._stages:
-                self._stages[graph] = self._compiler.submit(self._compile, graph)
-            return self._stages[graph].result()
+            return self._stages[stage].result()
         except (RuntimeError, KeyError) as error:
             raise SpotError(f"{self._folder.path}: its graphs or weights are damaged") from error

@@ -82,7 +82,7 @@ class TorchEngine:
             return array
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self._device, non_blocking=True)
 
-    def run(self, stage: str, *inputs: Any, exact: bool = False) -> list[Any]:
+    def run(self, stage: str, *inputs: Any) -> list[Any]:
         call = _Call(stage, [self._tensor(part) for part in inputs], Future())
         with self._queueing:
             self._waiting.append(call)

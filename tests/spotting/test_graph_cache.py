@@ -24,7 +24,7 @@ def test_kept_and_damaged_graphs_give_the_words_of_fresh_ones(cache):
     fresh, written = words(), {path: path.stat().st_mtime_ns for path in cache.iterdir()}
     assert len(fresh) == 2 and len(written) > 1
     assert words() == fresh and written == {path: path.stat().st_mtime_ns for path in cache.iterdir()}
-    for path, kept in zip(written, (0, 1000, None), strict=False):
+    for path, kept in zip(written, (1000, None), strict=True):
         content = bytearray(path.read_bytes())
         content[len(content) // 2 : len(content) // 2 + 9999] = bytes(9999)
         path.write_bytes(content[:kept])

@@ -29,14 +29,16 @@ def resident(name, half=None):
 
 
 @pytest.mark.parametrize(("name", "least"), [("glass-fast", 0.98), ("mango-fast", 0.95)])
-def test_it_gives_the_graphs_words(name, least):
+def test_it_gives_the_words_of_the_cpus_way(name, least):
+    folder = ModelFolder.find(name)
+    usual = Spotter(folder.config, name, lambda _: TorchEngine(load_network(folder)))
     renderer = Renderer(turned_share=0.2)
     scenes = [images.encode(renderer.render(np.random.default_rng(seed), 640, 480).image) for seed in range(16)]
-    ours, graphs = (
+    ours, theirs = (
         {(index, word.text) for index, result in enumerate(spotter.read_many(scenes)) for word in result.words}
-        for spotter in (resident(name), Spotter.load(name, device="cpu"))
+        for spotter in (resident(name), usual)
     )
-    assert 2 * len(ours & graphs) >= least * (len(ours) + len(graphs)) > 200
+    assert 2 * len(ours & theirs) >= least * (len(ours) + len(theirs)) > 200
 
 
 @pytest.mark.parametrize("name", ["glass-fast", "mango-fast", "mango-plate"])

@@ -53,7 +53,7 @@ def all_looks(engine: Engine, image: Picture, first: Look, fields: np.ndarray) -
     looks = _kept(first, own)
 
     if closer is not None:
-        fields, features = _detect(engine, closer.picture, exact=True)
+        fields, features = _detect(engine, closer.picture)
         found = find_outlines(fields)
         regions, own = closer.to_image(found.outlines)
         own &= _heights(found) / close_ups.ZOOM < close_ups.SMALL * _LEEWAY
@@ -72,7 +72,7 @@ def _kept(look: Look, own: np.ndarray) -> list[Look]:
 def look_at(engine: Engine, image: Picture, scale: float, copy: Picture | None = None) -> tuple[Look, np.ndarray]:
     """A smaller `copy` of the image saves time."""
     picture = resized(image if copy is None else copy, *(max(1, round(side * scale)) for side in image.shape[1::-1]))
-    fields, features = _detect(engine, picture, exact=False)
+    fields, features = _detect(engine, picture)
     found = find_outlines(fields)
     return Look(picture, features, found, found.outlines / _scale_of(picture, image)), fields
 
@@ -100,20 +100,20 @@ def merged(looks: list[list[Word]]) -> list[Word]:
     return [word for (_, word), stays in zip(ranked, kept, strict=True) if stays]
 
 
-def _detect(engine: Engine, picture: Picture, exact: bool) -> list[Picture]:
+def _detect(engine: Engine, picture: Picture) -> list[Picture]:
     """The detector's maps, (h, w, channels). A long picture goes in tiles, whose maps are joined: no word is cut."""
     height, width = picture.shape[:2]
     axis = int(width > height)
     if (length := picture.shape[axis]) <= _TILE or min(height, width) > _TILE:
         whole = padded(picture, layout.SIZE_MULTIPLE)
-        maps = [part[0].swapaxes(0, 1).swapaxes(1, 2) for part in engine.run("detector", whole[None], exact=exact)]
+        maps = [part[0].swapaxes(0, 1).swapaxes(1, 2) for part in engine.run("detector", whole[None])]
         strides = [len(whole) // len(part) for part in maps]
         return [part[: -(-height // stride), : -(-width // stride)] for part, stride in zip(maps, strides, strict=True)]
     joined: list[Picture] = []
     for start in range(0, length, step := _TILE - 2 * _TILE_MARGIN):
         before = min(start, _TILE_MARGIN)
         tile = picture[_along(axis, start - before, start + step + _TILE_MARGIN)]
-        for number, part in enumerate(_detect(engine, tile, exact)):
+        for number, part in enumerate(_detect(engine, tile)):
             stride = round(tile.shape[axis] / part.shape[axis])
             if not start:
                 joined.append(assembled(-(-width // stride), -(-height // stride), [(0, 0, part[:1, :1])]))
