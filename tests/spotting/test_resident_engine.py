@@ -16,7 +16,7 @@ from spotting import RotatedBox, Spotter, images, outlines, resampling
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
-from spotting.models.network import fold_norms, load_network
+from spotting.models.network import fold_norms, load_network, save_network
 from spotting.runtime.torch_engine import TorchEngine
 from spotting.synth.renderer import Renderer
 from tests.helpers import eventually, sign
@@ -109,3 +109,16 @@ def test_tensors_are_resampled_as_arrays_are(height, angle, scale):
         lambda one: resampling.resized(one, size, size),
     ):
         assert np.abs(resample(torch.from_numpy(image)).numpy() - resample(image).astype(float)).mean() < 1
+
+
+@pytest.mark.parametrize("name", ["glass-r50", "mango-r50"])
+def test_the_full_size_models_reach_their_readers_in_bfloat16(name):
+    torch.manual_seed(0)
+    network = architecture(config := ModelConfig(architecture=name, width=0.125)).network()
+    if name == "mango-r50":
+        network.detector.fields_output.bias.data[0] = 3
+    decoder = network.reader if name == "mango-r50" else network.recognizer.decoder
+    decoder.class_output.bias.data[1 + config.charset.index("A")] = 50
+    engine = TorchEngine.load(save_network(network, config), "cpu", half=torch.bfloat16)
+    words = Spotter(config, name, lambda _: engine).read(np.zeros((64, 96, 3), np.uint8), min_score=0, size=96).words
+    assert words and all(set(word.text) == {"A"} for word in words)

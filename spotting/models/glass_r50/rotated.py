@@ -47,12 +47,10 @@ def overlaps(first: Tensor, second: Tensor, least: float) -> tuple[Tensor, Tenso
         (own_low, own_high), own_area = _bounds(part), part[:, 2, None] * part[:, 3, None]
         # Two boxes share no more than their upright bounds do, which rules out most pairs cheaply.
         across, down = (
-            (own_high[:, axis, None].minimum(high[:, axis]) - own_low[:, axis, None].maximum(low[:, axis])).clamp_(
-                min=0
-            )
+            own_high[:, axis, None].minimum(high[:, axis]) - own_low[:, axis, None].maximum(low[:, axis])
             for axis in (0, 1)
         )
-        most_shared = (across * down).minimum(own_area.minimum(area))
+        most_shared = (across.relu_() * down.relu_()).minimum(own_area.minimum(area))
         rows, columns = (most_shared * (1 + least) > least * (own_area + area)).nonzero().T
         values = iou(part[rows], second[columns])
         found.append([item[values > least] for item in (rows + start, columns, values)])
