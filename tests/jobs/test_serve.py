@@ -125,6 +125,7 @@ def mixed_load(service, count, clients):
         is_good = random.Random(number).random() < 0.6
         reply = service.post("/v1/read", content=IMAGE if is_good else IMAGE[: number % 900])
         assert reply.status_code != 200 or reply.json()["text"] == "MARKET 4711\nBakery"
+        time.sleep(float(reply.headers.get("retry-after", 0)))
         return is_good, reply.status_code
 
     with ThreadPoolExecutor(clients) as pool:
@@ -306,5 +307,5 @@ def test_ten_thousand_mixed_requests_leave_memory_flat(service):
     outcomes, warm = mixed_load(service, 2000, 32), memory()
     outcomes += mixed_load(service, 8000, 32)
     print(outcomes, warm >> 20, memory() >> 20)
-    assert set(outcomes) <= {(True, 200), (False, 400), (True, 503), (False, 503)} and outcomes[True, 200] > 2000
+    assert set(outcomes) <= {(True, 200), (False, 400), (True, 503), (False, 503)} and outcomes[True, 200] > 5000
     assert memory() < 1.05 * warm

@@ -97,7 +97,7 @@ def test_a_small_model_learns_to_find_and_read_a_few_images(name, tmp_path):
         "warmup_share=0.02",
         f"model.width={0.125 if 'r50' in name else 0.25}",
         "images_per_step=4",
-        f"steps={1300 if name in RECIPES[2:4] else 700}",
+        f"steps={ {'mango-r50': 1300, 'mango-fast': 1800}.get(name, 700) }",
     ]
     recipe = load_recipe(name, [*SMALL, *plain, "words_per_step=6", "image_size=192"])
     recipe = replace(recipe, labels="characters")
