@@ -1,12 +1,22 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
+IS_VERSION = -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERSION)")' 2>/dev/null
 
-.PHONY: setup demo test test-long test-cluster lint format
+.PHONY: setup venv demo test test-long test-cluster lint format
 
-setup: .venv/installed
+setup: venv
+	@$(MAKE) --no-print-directory --silent .venv/installed
+
+venv:
+	@$(BIN)/python $(IS_VERSION) || { \
+	  $(PYTHON) $(IS_VERSION) || { \
+	    echo "spotting needs Python $(VERSION), and $(PYTHON) is not it. Get it with 'uv python install $(VERSION)'," \
+	      "'pyenv install $(VERSION)' or from python.org; or name it: make PYTHON=/path/to/python" >&2; exit 1; }; \
+	  $(PYTHON) -m venv --clear .venv; }
 
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	@echo "Installing into .venv" >&2
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 

@@ -10,9 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from spotting import Spotter
+from spotting.data.scenes import Scene
+from spotting.data.shards import Shards
 from spotting.evaluation.metrics import Tally, tally
-from spotting.scenes import Scene
-from spotting.shards import Shards
 
 EDGES = (0.0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 1.001)
 

@@ -14,20 +14,20 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from jobs.recipe_files import load_recipe
+from spotting.data.labels import Label
+from spotting.data.scenes import Scene
 from spotting.evaluation.metrics import Tally, tally
-from spotting.geometry import rotation, scaling, translation, upright
-from spotting.labels import Label
+from spotting.geometry.boxes import rotation, scaling, translation, upright
+from spotting.geometry.resampling import warp
+from spotting.inference.torch_engine import TorchEngine
 from spotting.models.folder import ModelFolder
 from spotting.models.glass_r50 import GlassR50
 from spotting.models.network import load_network
 from spotting.options import Options
-from spotting.resampling import warp
-from spotting.runtime.torch_engine import TorchEngine
-from spotting.scenes import Scene
 from spotting.synth.chance import log_uniform
 from spotting.training.loop import train
 from spotting.training.run import Run
+from spotting_jobs.recipe_files import load_recipe
 
 SIDE, IMAGES, FONT = 128, 4, ImageFont.load_default(48)
 SMALL = [

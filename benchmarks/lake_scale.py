@@ -17,11 +17,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipelines.scoring.plan import Plan
-from pipelines.scoring.store import Done
-from spotting import tables
-from spotting.files import Entry
+from spotting.io import tables
+from spotting.io.files import Entry
 from spotting.synth.text import Vocabulary
+from spotting_pipelines.scoring.plan import Plan
+from spotting_pipelines.scoring.store import Done
 
 NAME, VERSION, FILE_ROWS = "s3://bucket/lake/2026/camera-uploads/IMG_{}.jpg", "9e107d9d372bb6826bd81d35{}", 10_000
 
@@ -73,4 +73,4 @@ if __name__ == "__main__":
             )
         else:
             for query in (["market"], ["markat", "--fuzzy"], [r"\d{3}-\d{4}", "--regex"]):
-                measure(" ".join(query), "-m", "jobs", "search", out, *query)
+                measure(" ".join(query), "-m", "spotting_jobs", "search", out, *query)

@@ -8,12 +8,12 @@ from dataclasses import replace
 from unittest import mock
 
 from spotting import Spotter
+from spotting.data.scenes import Scene
+from spotting.data.shards import Shards
 from spotting.evaluation.metrics import Tally, tally
+from spotting.inference.graph_engine import GraphEngine
 from spotting.models.folder import ModelFolder
 from spotting.models.mango import reading
-from spotting.runtime.graph_engine import GraphEngine
-from spotting.scenes import Scene
-from spotting.shards import Shards
 
 folder = ModelFolder.find("mango-fast")
 engine, scenes = GraphEngine(folder, 2, 2), list(map(Scene.from_row, Shards.open(sys.argv[1]).validation_rows()))

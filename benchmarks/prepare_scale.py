@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 
-from pipelines import prepare
-from spotting.labels.items import Source
+from spotting.data.labels.items import Source
+from spotting_pipelines.datasets import prepare
 
 SYNTHTEXT_IMAGES, TEXTOCR_IMAGES, TEXTOCR_WORDS_EACH = 858_750, 25_000, 44
 

@@ -7,7 +7,7 @@ import sys
 import zlib
 from pathlib import Path
 
-from spotting.labels.ccpd import parse
+from spotting.data.labels.ccpd import parse
 
 images, out = map(Path, sys.argv[1:])
 for image in images.rglob("*.jpg"):

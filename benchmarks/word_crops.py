@@ -11,15 +11,17 @@ from pathlib import Path
 
 import numpy as np
 
-from spotting import RotatedBox, images, outlines
-from spotting.models.dense.looks import Look
+from spotting import RotatedBox
+from spotting.geometry import outlines
+from spotting.geometry.resampling import resized
+from spotting.inference.graph_engine import GraphEngine
+from spotting.io import images
 from spotting.models.dense.outlining import Found
+from spotting.models.dense.scales import Look
 from spotting.models.folder import ModelFolder
 from spotting.models.glass_fast.crops import CROP_MARGINS
-from spotting.models.glass_fast.spelling import Speller
+from spotting.models.glass_fast.recognition import Speller
 from spotting.options import Options
-from spotting.resampling import resized
-from spotting.runtime.graph_engine import GraphEngine
 from spotting.spotter import usable_cores
 
 HEIGHT, WIDTH = 48, 192  # of the detector's view of a crop, which gives the reader its global features

@@ -2,7 +2,7 @@
 #   docker build -f infra/Dockerfile -t spotting:cpu .
 #   docker build -f infra/Dockerfile -t spotting:cuda --build-arg TORCH=cu130 .
 # PyTorch's CUDA wheels hold the CUDA libraries, and NVIDIA's container runtime brings the driver.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 ARG TORCH=cpu
 
 # KubeRay's probes use wget.

@@ -65,7 +65,7 @@ class LocalCluster(contextlib.AbstractContextManager):
             "AWS_EC2_METADATA_DISABLED": "true",
         }
 
-    def __enter__(self) -> "LocalCluster":
+    def __enter__(self) -> LocalCluster:
         try:
             self._start_s3()
             self._wait("s3", self._create_bucket)

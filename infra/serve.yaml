@@ -8,7 +8,7 @@ http_options:
 applications:
   - name: spotting
     route_prefix: /
-    import_path: pipelines.serving.deployment:build
+    import_path: spotting_pipelines.serving.deployment:build
     args:
       model: glass-fast # or models:/NAME@production
       threads: 2

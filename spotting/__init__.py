@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from spotting.errors import ImageError, SpotError
 
 if TYPE_CHECKING:
-    from spotting.geometry import RotatedBox
+    from spotting.geometry.boxes import RotatedBox
     from spotting.results import Result, Word
     from spotting.spotter import Spotter
 
 __all__ = ["ImageError", "Result", "RotatedBox", "SpotError", "Spotter", "Word"]
 
 # Imported on first use, so that `spot --help` does not wait for NumPy and OpenCV.
-_HOMES = {"Result": "results", "RotatedBox": "geometry", "Spotter": "spotter", "Word": "results"}
+_HOMES = {"Result": "results", "RotatedBox": "geometry.boxes", "Spotter": "spotter", "Word": "results"}
 
 
 def __getattr__(name: str) -> Any:

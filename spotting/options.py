@@ -4,19 +4,23 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, Protocol, TypedDict
 
 import numpy as np
 
 from spotting.errors import SpotError
 from spotting.results import Word
 
-if TYPE_CHECKING:
-    from spotting.models.config import ModelConfig
-
 MIN_SIZE, MAX_SIZE = 64, 8192
 MAX_LEXICON = 1_000_000
 _LOOK_ALIKES = ("0Oo", "1Il|", "2Zz", "5Ss", "8B", ".,")
+
+
+class _Model(Protocol):
+    @property
+    def charset(self) -> str: ...
+    @property
+    def min_score(self) -> float: ...
 
 
 class OptionValues(TypedDict, total=False):
@@ -55,10 +59,10 @@ class Options:
             object.__setattr__(self, "lexicon", words)
 
     @classmethod
-    def of(cls, config: "ModelConfig", values: OptionValues) -> "Options":
+    def of(cls, config: _Model, values: OptionValues) -> "Options":
         return cls(min_score=config.min_score).changed(config, values)
 
-    def changed(self, config: "ModelConfig", values: OptionValues) -> "Options":
+    def changed(self, config: _Model, values: OptionValues) -> "Options":
         """These options for that model, but for the values that are not None."""
         stated: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
         options = replace(self, **stated) if stated else self

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spotting.errors import ImageError, SpotError
-from spotting.geometry import RotatedBox, boxes_around
+from spotting.geometry.boxes import RotatedBox, boxes_around, long_sides
 
 if TYPE_CHECKING:
     from PIL import Image
 
-    from spotting.sources import Source
+    from spotting.io.sources import Source
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,14 +71,15 @@ class Result:
 
         `image` is needed only for one that was given without a path, and is not among the latest few.
         """
-        from spotting import drawing, sources
+        from spotting.io import drawing, sources
 
         if self.error:
             raise ImageError(self.error)
         if image is None and (image := self.path or sources.kept(self.image_token)) is None:
             raise SpotError("the image is no longer in memory; pass it to draw")
         pixels = sources.pixels(image)
-        return drawing.draw(drawing.with_attention(pixels, self.words) if attention else pixels, self.words)
+        maps = [(word.attention.masks, word.attention.corners) for word in self.words if attention and word.attention]
+        return drawing.draw(drawing.with_attention(pixels, maps) if maps else pixels, self.words)
 
     def _repr_jpeg_(self) -> bytes | None:
         """A notebook shows this."""
@@ -100,3 +101,13 @@ class Result:
             "model": self.model,
             "error": self.error,
         }
+
+
+def joined(line: list[Word]) -> Word:
+    """A line as one word, for line-level labels. Its polygon runs along the words' tops and back under them."""
+    if len(line) == 1:
+        return line[0]
+    tops, bottoms = zip(*(long_sides(np.array(word.polygon)) for word in line), strict=True)
+    polygon = np.concatenate([*tops, np.concatenate(bottoms)[::-1]])
+    score = np.average([word.score for word in line], weights=[len(word.text) for word in line])
+    return Word.at(" ".join(word.text for word in line), float(score), polygon)

@@ -11,16 +11,16 @@ from typing import Unpack
 
 from PIL import Image
 
-from spotting import files, images
 from spotting.errors import ImageError, SpotError
+from spotting.geometry.reading_order import into_lines
+from spotting.io import files, images
+from spotting.io.sources import Source, keep, pixels
+from spotting.io.threads import in_order
 from spotting.models import Engine, architecture
 from spotting.models.config import ModelConfig
 from spotting.models.folder import DEFAULT_MODEL, ModelFolder
 from spotting.options import Options, OptionValues
-from spotting.reading_order import into_lines, joined
-from spotting.results import Result
-from spotting.sources import Source, keep, pixels
-from spotting.threads import in_order
+from spotting.results import Result, joined
 
 _IMAGES_ON_A_GPU = 16  # at once; their calls share batches
 
@@ -69,10 +69,10 @@ class Spotter:
         config = folder.config
         device = _choose_device(device)
         if device == "cpu" and folder.graphs:
-            from spotting.runtime.graph_engine import GraphEngine
+            from spotting.inference.graph_engine import GraphEngine
 
             return cls(config, folder.identity, lambda streams: GraphEngine(folder, cores, streams), cores)
-        from spotting.runtime.torch_engine import TorchEngine
+        from spotting.inference.torch_engine import TorchEngine
 
         engine = TorchEngine.load(folder, device, compiled=compiled)
         return cls(config, folder.identity, lambda _: engine, 1 if device == "cpu" else _IMAGES_ON_A_GPU)

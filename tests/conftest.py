@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-# Before `pipelines` is imported: tests never touch the developer's cluster, tracking server or cloud account.
+# Before `spotting_pipelines` is imported: tests never touch the developer's cluster, tracking server or cloud account.
 for name in (
     "RAY_ADDRESS",
     "MLFLOW_TRACKING_URI",
@@ -24,7 +24,7 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 
-import pipelines  # noqa: E402, F401
+import spotting_pipelines  # noqa: E402, F401
 from tests import helpers  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

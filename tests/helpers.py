@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageDraw, ImageFont
 
-from spotting import images, tables
-from spotting.geometry import upright
-from spotting.labels import Label
+from spotting.data.labels import Label
+from spotting.data.scenes import shard_row
+from spotting.geometry.boxes import upright
+from spotting.io import images, tables
 from spotting.models.config import ModelConfig
-from spotting.scenes import shard_row
 from spotting.training.recipe import Recipe
 
 WORDS = ("MARKET", "Bakery", "EXIT", "Coffee", "OPEN", "Station")

@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.speed.sets import SPOT, Bench, Truths
+from spotting.data.labels import ccpd
 from spotting.evaluation.metrics import Tally, tally
-from spotting.labels import ccpd
 
 
 def _seconds(*command: object) -> float:

@@ -14,16 +14,17 @@ import numpy as np
 import psutil
 
 from benchmarks.speed.sets import SPOT, Bench
-from spotting import Spotter, files, images
-from spotting.resampling import resized
+from spotting import Spotter
+from spotting.geometry.resampling import resized
+from spotting.io import files, images
 
 
 def _score_rate(bench: Bench, lake: str, out: str, on_progress=lambda done: None) -> float:
     """From the first rows to the last."""
     import ray
 
-    from pipelines.fleet import Fleet
-    from pipelines.score import score
+    from spotting_pipelines.execution.fleet import Fleet
+    from spotting_pipelines.scoring.score import score
 
     marks = []
 

@@ -12,9 +12,10 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from spotting import Spotter, images
-from spotting.geometry import scaling, upright
-from spotting.labels import Label
+from spotting import Spotter
+from spotting.data.labels import Label
+from spotting.geometry.boxes import scaling, upright
+from spotting.io import images
 from spotting.synth.text import Vocabulary
 
 SPOT = str(Path(sys.executable).with_name("spot"))

@@ -32,11 +32,11 @@ class _Speeds:
 def feeding(bench: Bench) -> None:
     import ray
 
-    from jobs.recipe_files import load_recipe
-    from pipelines.prepare import prepare
-    from pipelines.train import train
     from spotting.training.local import train_locally
     from spotting.training.run import Run
+    from spotting_jobs.recipe_files import load_recipe
+    from spotting_pipelines.datasets.prepare import prepare
+    from spotting_pipelines.training.train import train
 
     source, shards = bench.data / "icdar2015", str(bench.folder / "shards")
     prepare("icdar", str(source / "train_images"), shards, labels=str(source / "train_gt"))

@@ -11,7 +11,7 @@ spec:
     applications:
       - name: spotting
         route_prefix: /
-        import_path: pipelines.serving.deployment:build
+        import_path: spotting_pipelines.serving.deployment:build
         args:
           model: models:/glass-fast@production
           gpus: 0.25

@@ -1,3 +1,3 @@
-from jobs.cli import main
+from spotting_jobs.cli import main
 
 main()

@@ -6,8 +6,8 @@ import sys
 
 import typer
 
-from jobs.commands import data, demo, evaluation, lakes, models, reading, serving, training
 from spotting.errors import is_not_a_bug
+from spotting_jobs.commands import data, demo, evaluation, lakes, models, reading, serving, training
 
 app = typer.Typer(
     help="Find and read the words in photographs.",

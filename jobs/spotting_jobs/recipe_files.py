@@ -8,8 +8,8 @@ from typing import Any
 
 import pydantic
 
-from spotting import files
 from spotting.errors import SpotError
+from spotting.io import files
 from spotting.training.recipe import Recipe
 
 _SHIPPED = Path(__file__).with_name("recipes")

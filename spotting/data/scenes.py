@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from spotting import images, outlines
-from spotting.labels import Label
-from spotting.resampling import turned
+from spotting.data.labels import Label
+from spotting.geometry import outlines
+from spotting.geometry.resampling import turned
+from spotting.io import images
 
 
 @dataclass(slots=True)

@@ -17,10 +17,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from spotting import files
 from spotting.errors import SpotError
-from spotting.remote_faults import patiently
-from spotting.tables import SHARD_SCHEMA, Row, open_table
+from spotting.io import files
+from spotting.io.retry import with_retries
+from spotting.io.tables import SHARD_SCHEMA, Row, open_table
 
 MANIFEST, PLAN, REJECTS = (files.join(files.META, name) for name in ("manifest.json", "plan.json", "rejects.parquet"))
 HELD_OUT = "held-out"  # names the train rows that training leaves for validation
@@ -58,7 +58,7 @@ class Split:
         return zlib.crc32(id.encode()) < self.held_out * 2**32
 
     def read(self, group: Group, columns: list[str] | None = None) -> list[Row]:
-        rows = patiently(_read_group, group, columns and list({*columns, "id", "split"})).to_pylist()
+        rows = with_retries(_read_group, group, columns and list({*columns, "id", "split"})).to_pylist()
         rows = [row for row in rows if row["split"] == self.name]
         return [row for row in rows if self.is_held_out(row["id"])] if self.only_held_out else rows
 
@@ -72,7 +72,7 @@ class Split:
         odds = np.cumsum([group.rows for group in self.groups])
         while len(drawn) < count:
             group = self.groups[odds.searchsorted(rng.integers(odds[-1]), side="right")]
-            table = patiently(_read_group, group)
+            table = with_retries(_read_group, group)
             keys = zip(table["id"].to_pylist(), table["split"].to_pylist(), strict=True)
             usable = [
                 index for index, (id, split) in enumerate(keys) if split == self.name and not self.is_held_out(id)

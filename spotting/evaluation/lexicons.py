@@ -8,15 +8,15 @@ from typing import Any
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from spotting import archives, files
+from spotting.data.labels.items import numbered_lines
 from spotting.errors import SpotError
-from spotting.labels.items import numbered_lines
+from spotting.io import archives, files
 
 KINDS = ("none", "strong", "weak", "generic", "full")
 _MAX_EDITS = 1
 _BLOCK = 256  # readings compared with the whole list at once
 
-Words = list[dict[str, Any]]
+type Words = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import shapely
 
+from spotting.data.labels import Label
 from spotting.evaluation.protocols import STANDARD, Protocol
-from spotting.geometry import overlap_areas, shapes
-from spotting.labels import Label
+from spotting.geometry.boxes import overlap_areas, shapes
 
-Outcome = Literal["right", "misread", "missed", "false"]
+type Outcome = Literal["right", "misread", "missed", "false"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from spotting.labels import Label
+from spotting.data.labels import Label
 
 _SPECIAL = "!?.:,*\"()·[]/'"
 _DICTIONARY_WORD = re.compile("[-a-zA-Z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u01bf\u01c4-\u027f\u0386\u0388-\u03ff]{3,}")

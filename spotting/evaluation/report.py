@@ -9,9 +9,9 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from spotting import drawing, images
 from spotting.evaluation.metrics import Verdict
 from spotting.evaluation.summary import Judged
+from spotting.io import drawing, images
 
 COLOURS = {"right": "#00c853", "misread": "#ffab00", "missed": "#2979ff", "false": "#ff1744"}
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import shapely
 
+from spotting.data.labels import Label
+from spotting.data.labels.ccpd import subset_of
 from spotting.evaluation.metrics import Tally, Verdict, judge, tally
 from spotting.evaluation.protocols import Protocol, for_word_spotting
-from spotting.geometry import RotatedBox, shapes
-from spotting.labels import Label
-from spotting.labels.ccpd import subset_of
+from spotting.geometry.boxes import RotatedBox, shapes
 
 _ANGLE_STEP = 30
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spotting.geometry import long_sides
+from spotting.geometry.boxes import long_sides
 
 RIBS = 9
 _EVEN = np.linspace(0, 1, RIBS)

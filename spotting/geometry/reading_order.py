@@ -1,15 +1,23 @@
 """Joins words into lines, and puts the lines in the order a reader would take them."""
 
+from typing import Protocol
+
 import numpy as np
 import shapely
 
-from spotting.geometry import axes, long_sides
-from spotting.results import Word
+from spotting.geometry.boxes import RotatedBox, axes
 
 _REACH = 2.5  # the widest gap within a line, in word heights
 
 
-def into_lines(words: list[Word]) -> list[list[Word]]:
+class Placed(Protocol):
+    @property
+    def box(self) -> RotatedBox: ...
+    @property
+    def polygon(self) -> list[list[float]]: ...
+
+
+def into_lines[Word: Placed](words: list[Word]) -> list[list[Word]]:
     """Works at any angle: a turned picture gives the same lines in the same order."""
     if len(words) < 2:
         return [words] if words else []
@@ -28,17 +36,7 @@ def into_lines(words: list[Word]) -> list[list[Word]]:
     return _top_to_bottom(lines)
 
 
-def joined(line: list[Word]) -> Word:
-    """A line as one word, for line-level labels. Its polygon runs along the words' tops and back under them."""
-    if len(line) == 1:
-        return line[0]
-    tops, bottoms = zip(*(long_sides(np.array(word.polygon)) for word in line), strict=True)
-    polygon = np.concatenate([*tops, np.concatenate(bottoms)[::-1]])
-    score = np.average([word.score for word in line], weights=[len(word.text) for word in line])
-    return Word.at(" ".join(word.text for word in line), float(score), polygon)
-
-
-def _following(words: list[Word]) -> dict[int, int]:
+def _following[Word: Placed](words: list[Word]) -> dict[int, int]:
     """Each word's successor: the nearest free word that a ray from its end meets, reading the same way."""
     # Each word's first two and last two ribs: (words, 4, top and bottom, 2).
     ribs = np.array([[(word.polygon[i], word.polygon[-1 - i]) for i in _end_ribs(word)] for word in words])
@@ -62,12 +60,12 @@ def _following(words: list[Word]) -> dict[int, int]:
     return following
 
 
-def _end_ribs(word: Word) -> tuple[int, ...]:
+def _end_ribs(word: Placed) -> tuple[int, ...]:
     last = len(word.polygon) // 2 - 1
     return 0, 1, last - 1, last
 
 
-def _top_to_bottom(lines: list[list[Word]]) -> list[list[Word]]:
+def _top_to_bottom[Word: Placed](lines: list[list[Word]]) -> list[list[Word]]:
     """Order lines in the frame that most of the text reads in; lines level with each other go left to right."""
     heading = sum(word.box.w * np.exp(1j * np.radians(word.box.angle)) for line in lines for word in line)
     frame = axes(float(np.degrees(np.angle(heading))))

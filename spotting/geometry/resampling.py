@@ -11,8 +11,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from spotting import outlines
-from spotting.geometry import RotatedBox, rotation, scaling, transform, translation
+from spotting.geometry import outlines
+from spotting.geometry.boxes import RotatedBox, rotation, scaling, transform, translation
 
 Picture = Any
 """(height, width, channels): an array, or a tensor on an engine's device."""

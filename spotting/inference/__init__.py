@@ -1,1 +1,1 @@
-"""Engines: what runs a network's stages."""
+"""Engines that run a model's stages, and the export of their graphs."""

@@ -10,7 +10,7 @@ import onnx
 import torch
 from onnx import TensorProto, helper
 
-from spotting.models import quantize
+from spotting.inference import quantize
 from spotting.models.folder import EIGHT_BIT, WEIGHTS, ModelFolder
 from spotting.models.network import Stage, load_network
 

@@ -7,15 +7,13 @@ import hashlib
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
-from spotting import files
+from spotting.io import files
 
-Compiled = TypeVar("Compiled")
 MOST_BYTES = 256 * 2**20
 
 
-def cached(
+def cached[Compiled](
     key: bytes, make: Callable[[], Compiled], export: Callable[[Compiled], bytes], load: Callable[[bytes], Compiled]
 ) -> Compiled:
     """`key` holds all that the outcome depends on. Without a sound copy, or a folder for one, it is made anew."""

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import simplejpeg
 
-from spotting import images
 from spotting.errors import SpotError
+from spotting.inference.graph_cache import cached
+from spotting.io import images
 from spotting.models.folder import EIGHT_BIT, ModelFolder
-from spotting.runtime.graph_cache import cached
 
 # Importing OpenVINO sends a usage report through this package; without it, OpenVINO uses a stub.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]

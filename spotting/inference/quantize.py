@@ -7,16 +7,17 @@ import onnx
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
+from spotting.inference.torch_engine import TorchEngine
+from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.network import Network
-from spotting.runtime.torch_engine import TorchEngine
-from spotting.spotter import Spotter
+from spotting.options import Options
 from spotting.synth.renderer import Renderer
 
 _SCENES, _SCENE_SIZE = 24, (512, 384)
 _CLIPPED_SHARE = 1e-5
 
-Ranges = dict[str, tuple[float, bool]]
+type Ranges = dict[str, tuple[float, bool]]
 """For each layer by name: how large its input gets, and whether it is ever negative."""
 
 
@@ -35,9 +36,9 @@ def calibrate(network: Network, config: ModelConfig) -> Ranges:
         for name, module in network.named_modules()
         if isinstance(module, nn.Linear | nn.Conv2d)
     ]
-    spotter, renderer = Spotter(config, "calibration", lambda _: TorchEngine(network)), Renderer()
+    model, engine, renderer = architecture(config), TorchEngine(network), Renderer()
     for seed in range(_SCENES):
-        spotter.read(renderer.render(np.random.default_rng(seed), *_SCENE_SIZE).image)
+        model.predict(engine, renderer.render(np.random.default_rng(seed), *_SCENE_SIZE).image, Options())
     for hook in hooks:
         hook.remove()
     return {

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spotting import images
+from spotting.io import images
 from spotting.models import sampling  # noqa: F401 (it gives `resampling` its tensor forms)
 from spotting.models.folder import ModelFolder
 from spotting.models.network import Network, fold_norms, has_fast_bfloat16, load_network, placed

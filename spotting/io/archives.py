@@ -8,8 +8,8 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO
 
-from spotting import files
 from spotting.errors import SpotError
+from spotting.io import files
 
 _ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 _MAX_EXPANSION, _ALWAYS_ALLOWED = 200, 2**30

@@ -1,20 +1,27 @@
 """Pictures of words drawn on their images."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from spotting import files, images
-from spotting.geometry import translation, upright
-from spotting.labels import Label
-from spotting.resampling import warp
-from spotting.results import Word
+from spotting.geometry.boxes import translation, upright
+from spotting.geometry.resampling import warp
+from spotting.io import files, images
 
 _ATTENTION_COLOURS = np.array([(255, 40, 40), (40, 220, 40), (60, 90, 255), (255, 220, 0), (255, 0, 255)])
+
+
+class Outlined(Protocol):
+    """A word that was read, or a label."""
+
+    @property
+    def text(self) -> str: ...
+    @property
+    def polygon(self) -> ArrayLike | None: ...
 
 
 class Mark(NamedTuple):
@@ -23,13 +30,13 @@ class Mark(NamedTuple):
     colour: str
 
 
-def draw(image: np.ndarray, words: Iterable[Word | Label], longest_side: int | None = None) -> Image.Image:
+def draw(image: np.ndarray, words: Iterable[Outlined], longest_side: int | None = None) -> Image.Image:
     """Outline each word, with its text beside it and a dot on its own top-left corner. Ignored regions are grey."""
     marks = []
     for word in words:
         # A label with no position is written in the image's corner.
         polygon = [(0, image.shape[0] / 10)] if word.polygon is None else word.polygon
-        is_ignored = isinstance(word, Label) and word.ignore
+        is_ignored = getattr(word, "ignore", False)
         marks.append(Mark(polygon, "", "#a0a0a0") if is_ignored else Mark(polygon, word.text, "#00e65a"))
     return draw_marks(image, marks, longest_side)
 
@@ -51,16 +58,16 @@ def draw_marks(image: np.ndarray, marks: Iterable[Mark], longest_side: int | Non
     return picture
 
 
-def with_attention(image: np.ndarray, words: Iterable[Word]) -> np.ndarray:
+def with_attention(image: np.ndarray, maps: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """MANGO's equation 10: every word's mask for its k-th character, summed and tinted in the k-th colour."""
     tints = np.zeros((*image.shape[:2], 4), np.uint8)
-    for attention in filter(None, (word.attention for word in words)):
-        count, rows, columns = attention.masks.shape
-        masks = attention.masks / (attention.masks.max((1, 2), keepdims=True) + 1e-6)
+    for masks, corners in maps:
+        count, rows, columns = masks.shape
+        masks = masks / (masks.max((1, 2), keepdims=True) + 1e-6)
         strength = masks.sum(0)[..., None]
         colours = np.einsum("khw,kc->hwc", masks, np.resize(_ATTENTION_COLOURS, (count, 3))) / (strength + 1e-6)
         tile = np.dstack([colours, 150 * strength.clip(0, 1)]).astype(np.uint8)
-        corners = attention.corners.astype(np.float32)
+        corners = corners.astype(np.float32)
         (left, top), (right, bottom) = np.clip([corners.min(0), corners.max(0)], 0, image.shape[1::-1]).astype(int)
         if (region := tints[top:bottom, left:right]).size:
             matrix = cv2.getPerspectiveTransform(upright((0, 0), (columns, rows)).astype(np.float32), corners)

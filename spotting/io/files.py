@@ -14,7 +14,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from spotting.errors import SpotError
-from spotting.remote_faults import patiently
+from spotting.io.retry import with_retries
 
 IMAGE_EXTENSIONS = frozenset(
     {"avif", "bmp", "gif", "heic", "heif", "hif", "jfif", "jp2", "jpe", "jpeg", "jpg", "mpo"}
@@ -142,7 +142,7 @@ def _walk_s3(fs: Any, root: str) -> Iterator[tuple[str, dict[str, Any]]]:
     bucket, _, prefix = root.rstrip("/").partition("/")
     request = {"Bucket": bucket, "Prefix": prefix and f"{prefix}/", **fs.req_kw}
     while True:
-        page = patiently(partial(fs.call_s3, "list_objects_v2", **request))
+        page = with_retries(partial(fs.call_s3, "list_objects_v2", **request))
         yield from ((f"{bucket}/{one['Key']}", one | {"size": one["Size"]}) for one in page.get("Contents", ()))
         if not page.get("IsTruncated"):
             return

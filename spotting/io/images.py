@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from spotting import files
 from spotting.errors import ImageError
+from spotting.io import files
 
 MAX_PIXELS = 256_000_000
 MAX_BYTES = 512 * 2**20
@@ -110,7 +110,7 @@ def viewed_to_stored(content: bytes) -> np.ndarray:
 def to_rgb(picture: Image.Image) -> np.ndarray:
     if picture.mode.startswith(("I", "F")):
         values = np.nan_to_num(np.asarray(picture, np.float32), posinf=0, neginf=0)
-        values -= min(values.min(), 0)
+        values -= values.min(initial=0)
         picture = Image.fromarray((values * (255 / (values.max() or 1))).round().astype(np.uint8))
     elif picture.has_transparency_data:
         picture = _flatten(picture.convert("RGBA"))

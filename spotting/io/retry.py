@@ -2,16 +2,14 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-PATIENCE_SECONDS = 600
-
-T = TypeVar("T")
+RETRY_SECONDS = 600
 
 
-def patiently(action: Callable[..., T], *arguments: Any) -> T:
+def with_retries[T](action: Callable[..., T], *arguments: Any) -> T:
     """Waits out a remote store's passing faults, beyond its client's own few retries."""
-    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.5
+    deadline, pause = time.monotonic() + RETRY_SECONDS, 0.5
     while True:
         try:
             return action(*arguments)

@@ -7,10 +7,10 @@ import uuid
 import numpy as np
 from PIL import Image, ImageOps
 
-from spotting import files, images
 from spotting.errors import ImageError
+from spotting.io import files, images
 
-Source = str | os.PathLike[str] | files.Entry | bytes | bytearray | memoryview | np.ndarray | Image.Image
+type Source = str | os.PathLike[str] | files.Entry | bytes | bytearray | memoryview | np.ndarray | Image.Image
 
 _KEPT_BYTES, _KEPT_IMAGES = 64 * 2**20, 64
 _kept: dict[str, tuple[Source, int]] = {}

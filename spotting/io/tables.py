@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spotting import files
 from spotting.errors import SpotError
-from spotting.geometry import RotatedBox
+from spotting.geometry.boxes import RotatedBox
+from spotting.io import files
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 FORMAT_VERSION = 1
 _KIND, _VERSION = b"spotting.table", b"spotting.format_version"

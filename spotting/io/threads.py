@@ -3,13 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 
-def mapped_ahead(work: Callable[[Item], Outcome], items: Iterable[Item], threads: int) -> Iterator[Outcome]:
+def mapped_ahead[Item, Outcome](
+    work: Callable[[Item], Outcome], items: Iterable[Item], threads: int
+) -> Iterator[Outcome]:
     """`map`, at most twice `threads` items ahead of the caller. One thread is the caller's own."""
     if threads == 1:
         yield from map(work, items)
@@ -18,7 +16,7 @@ def mapped_ahead(work: Callable[[Item], Outcome], items: Iterable[Item], threads
         yield from in_order((pool.submit(work, item) for item in items), 2 * threads)
 
 
-def in_order(futures: Iterable[Future[Outcome]], ahead: int) -> Iterator[Outcome]:
+def in_order[Outcome](futures: Iterable[Future[Outcome]], ahead: int) -> Iterator[Outcome]:
     """Takes at most `ahead` more futures than it has given results."""
     pending: deque[Future[Outcome]] = deque()
     try:

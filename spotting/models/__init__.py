@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from spotting.errors import SpotError
+from spotting.geometry.resampling import Picture
 from spotting.models.config import ModelConfig
 from spotting.options import Options
-from spotting.resampling import Picture
 from spotting.results import Word
 
 if TYPE_CHECKING:
+    from spotting.data.scenes import Scene
     from spotting.models.network import Network
-    from spotting.scenes import Scene
 
-Batch = dict[str, np.ndarray]
+type Batch = dict[str, np.ndarray]
 
 
 class Engine(Protocol):

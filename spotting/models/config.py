@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from spotting.errors import SpotError
-from spotting.settings import optional
+from spotting.models.settings import optional
 
 PRINTABLE_ASCII = "".join(map(chr, range(32, 127)))
 

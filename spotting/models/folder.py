@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from spotting import files
 from spotting.errors import SpotError
+from spotting.io import files
 from spotting.models.config import ModelConfig
-from spotting.settings import stated
+from spotting.models.settings import stated
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "glass-fast"
@@ -32,7 +32,7 @@ class ModelFolder:
         if model in shipped:
             return cls(SHIPPED / model)
         if model.startswith("models:/"):
-            raise SpotError(f"{model}: load a registered model with pipelines.registry.load_spotter")
+            raise SpotError(f"{model}: load a registered model with spotting_pipelines.tracking.registry.load_spotter")
         if not all(files.exists(files.join(model, name)) for name in (CONFIG, WEIGHTS)):
             raise SpotError(f"{model}: not a model folder, nor a shipped model ({', '.join(shipped)})")
         if files.is_local(model):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from spotting import outlines, resampling
+from spotting.geometry import outlines, resampling
 
 
 def to_device(array: np.ndarray, like: Tensor) -> Tensor:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from spotting import outlines
-from spotting.geometry import upright
-from spotting.labels import Label
+from spotting.data.labels import Label
+from spotting.data.scenes import Scene
+from spotting.geometry import outlines
+from spotting.geometry.boxes import upright
 from spotting.models import Batch, ctc
-from spotting.scenes import Scene
 
 
 def words_to_read(scenes: list[Scene], rng: np.random.Generator, most: int) -> tuple[list[Label], np.ndarray]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from spotting import files
+from spotting.io import files
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from spotting import files, images
 from spotting.errors import ImageError, SpotError
-from spotting.geometry import rotation, scaling, translation
+from spotting.geometry.boxes import rotation, scaling, translation
+from spotting.io import files, images
 from spotting.synth.chance import colour, log_uniform, pick
 
 

@@ -2,16 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
-from spotting.geometry import rotation, scaling
-
-T = TypeVar("T")
+from spotting.geometry.boxes import rotation, scaling
 
 
-def pick(rng: np.random.Generator, options: Sequence[T]) -> T:
+def pick[T](rng: np.random.Generator, options: Sequence[T]) -> T:
     return options[int(rng.random() * len(options))]
 
 

@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageFont
 
-from spotting import files
 from spotting.errors import SpotError
+from spotting.io import files
 from spotting.synth.chance import pick
 
 FONT_EXTENSIONS = {"ttf", "otf", "ttc", "woff", "woff2"}

@@ -9,8 +9,8 @@ import cv2
 from fontTools import subset
 from fontTools.ttLib import TTFont
 
-from spotting import files, images
 from spotting.errors import ImageError
+from spotting.io import files, images
 from spotting.synth.fonts import Font, list_fonts
 
 ASCII = string.ascii_letters + string.digits + string.punctuation + " "

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from spotting.geometry import transform, translation
-from spotting.resampling import warp
+from spotting.geometry.boxes import transform, translation
+from spotting.geometry.resampling import warp
 from spotting.synth.chance import LUMA, colour, log_uniform, pick
 from spotting.synth.typeset import Sheet
 

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from spotting.geometry import upright
-from spotting.labels import Label
-from spotting.labels.ccpd import LETTERS, PROVINCES, SYMBOLS
+from spotting.data.labels import Label
+from spotting.data.labels.ccpd import LETTERS, PROVINCES, SYMBOLS
+from spotting.geometry.boxes import upright
 from spotting.synth.chance import pick
 from spotting.synth.fonts import LARGE_EM, FontLibrary, glyph
 

@@ -5,11 +5,11 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from spotting import outlines
-from spotting.geometry import rotation, scaling, transform, translation, upright
-from spotting.labels import Label
-from spotting.resampling import warp
-from spotting.scenes import Scene
+from spotting.data.labels import Label
+from spotting.data.scenes import Scene
+from spotting.geometry import outlines
+from spotting.geometry.boxes import rotation, scaling, transform, translation, upright
+from spotting.geometry.resampling import warp
 from spotting.synth.assets import Assets
 from spotting.synth.backgrounds import Backgrounds
 from spotting.synth.camera import photographed

@@ -6,8 +6,8 @@ from importlib.resources import files as package_files
 
 import numpy as np
 
-from spotting import files
 from spotting.errors import SpotError
+from spotting.io import files
 from spotting.synth.chance import pick
 
 _PRINTABLE = string.ascii_letters + string.digits + string.punctuation

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from spotting.outlines import RIBS
+from spotting.geometry.outlines import RIBS
 from spotting.synth.chance import log_uniform, pick
 from spotting.synth.fonts import Font, Glyph, glyph
 from spotting.synth.text import Vocabulary

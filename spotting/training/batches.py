@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spotting import outlines
-from spotting.geometry import translation, upright
-from spotting.labels import Label
+from spotting.data.labels import Label
+from spotting.data.scenes import Scene
+from spotting.data.shards import Split
+from spotting.geometry import outlines
+from spotting.geometry.boxes import translation, upright
+from spotting.geometry.resampling import warp
+from spotting.io.tables import Row
 from spotting.models import Batch, architecture
-from spotting.resampling import warp
-from spotting.scenes import Scene
-from spotting.shards import Split
 from spotting.synth.camera import photographed
 from spotting.synth.chance import log_uniform, pick, pose
 from spotting.synth.renderer import Renderer, draw_angle, shared_renderer
-from spotting.tables import Row
 from spotting.training.mosaic import mosaic
 from spotting.training.recipe import Recipe
 

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from spotting import drawing, files
+from spotting.io import drawing, files
 from spotting.models import Batch
 from spotting.spotter import usable_cores
 from spotting.training.batches import CORES_TO_A_LOADER, BatchSource

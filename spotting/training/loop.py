@@ -11,12 +11,12 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from spotting import files
 from spotting.errors import SpotError
+from spotting.io import files
+from spotting.io.retry import with_retries
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
 from spotting.models.network import Network, load_network, placed, save_network
-from spotting.remote_faults import patiently
 from spotting.training.feed import feed
 from spotting.training.reporting import Reporter
 from spotting.training.run import Run
@@ -24,7 +24,7 @@ from spotting.training.start import starting_network
 from spotting.training.state import TrainingState
 from spotting.training.validation import Validation, validate
 
-Batches = Callable[[int], Iterator[Mapping[str, np.ndarray | Tensor]]]
+type Batches = Callable[[int], Iterator[Mapping[str, np.ndarray | Tensor]]]
 _REPORT_SECONDS = 3.0
 
 
@@ -99,7 +99,7 @@ def _require_finite(run: Run, state: TrainingState) -> None:
 
 def _save_checkpoint(run: Run, state: TrainingState) -> float:
     _require_finite(run, state)
-    patiently(files.write_bytes, run.checkpoint, state.to_bytes())
+    with_retries(files.write_bytes, run.checkpoint, state.to_bytes())
     return state.seconds
 
 
@@ -119,7 +119,7 @@ def _finish(run: Run, state: TrainingState, reporter: Reporter) -> None:
     run.note(steps=state.step, seconds=round(state.seconds, 1), scores=scores)
     folder = save_network(state.average, config)
     if run.recipe.export:
-        from spotting.models.export import export_graphs
+        from spotting.inference.export import export_graphs
 
         export_graphs(folder)
     folder.copy_to(run.model)

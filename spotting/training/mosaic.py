@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from spotting import outlines
-from spotting.geometry import RotatedBox, transform, translation
-from spotting.labels import Label
-from spotting.packing import packed
-from spotting.resampling import warp
-from spotting.scenes import Scene
+from spotting.data.labels import Label
+from spotting.data.scenes import Scene
+from spotting.geometry import outlines
+from spotting.geometry.boxes import RotatedBox, transform, translation
+from spotting.geometry.packing import packed
+from spotting.geometry.resampling import warp
 from spotting.synth.camera import photographed
 from spotting.synth.chance import log_uniform, pose
 

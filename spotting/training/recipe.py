@@ -6,7 +6,7 @@ from typing import Literal
 
 from spotting.errors import SpotError
 from spotting.models.config import ModelConfig
-from spotting.settings import optional
+from spotting.models.settings import optional
 from spotting.synth.assets import Assets
 
 

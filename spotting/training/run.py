@@ -9,15 +9,15 @@ from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Any
 
-from spotting import files
+from spotting.data.shards import Shards
 from spotting.errors import SpotError
+from spotting.io import files
+from spotting.io.tables import Row
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.folder import CONFIG, ModelFolder
-from spotting.settings import stated
-from spotting.shards import Shards
+from spotting.models.settings import stated
 from spotting.synth.renderer import Renderer
-from spotting.tables import Row
 from spotting.training.batches import BatchSource
 from spotting.training.recipe import Recipe
 

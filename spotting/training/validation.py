@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from spotting import drawing
+from spotting.data.scenes import Scene
 from spotting.evaluation.metrics import Tally, tally
-from spotting.geometry import upright
+from spotting.geometry.boxes import upright
+from spotting.inference.torch_engine import TorchEngine
+from spotting.io import drawing
+from spotting.io.tables import Row
 from spotting.models.config import ModelConfig
 from spotting.models.glass_r50 import GlassR50
 from spotting.models.network import Network
 from spotting.options import Options
 from spotting.results import Word
-from spotting.runtime.torch_engine import TorchEngine
-from spotting.scenes import Scene
 from spotting.spotter import Spotter
-from spotting.tables import Row
 
 _THRESHOLDS = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8)
 _FEWEST_WORDS_TO_CHOOSE = 300

@@ -13,7 +13,7 @@ import ray
 import yaml
 from ray.serve.schema import ServeDeploySchema
 
-from pipelines.serving.deployment import Settings
+from spotting_pipelines.serving.deployment import Settings
 from tests.helpers import environment
 
 ROOT = Path(__file__).parents[2]

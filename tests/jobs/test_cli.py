@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from jobs.recipe_files import load_recipe
 from spotting import SpotError
+from spotting_jobs.recipe_files import load_recipe
 from tests.helpers import sign, spot
 
 

@@ -23,12 +23,12 @@ import pytest
 from PIL import ExifTags, Image
 from playwright.sync_api import expect, sync_playwright
 
-from pipelines import tracking
-from pipelines.registration import register
-from pipelines.serving.guard import MAX_BODY
-from spotting import images
+from spotting.io import images
 from spotting.models.folder import WEIGHTS, ModelFolder
 from spotting.training.run import Run
+from spotting_pipelines.serving.guard import MAX_BODY
+from spotting_pipelines.tracking import tracking
+from spotting_pipelines.tracking.registration import register
 from tests import helpers
 from tests.helpers import eventually, free_port, served, sign, spot
 

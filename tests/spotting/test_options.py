@@ -6,8 +6,9 @@ import pytest
 import shapely
 from PIL import Image
 
-from spotting import SpotError, Spotter, Word, sources
-from spotting.geometry import upright
+from spotting import SpotError, Spotter, Word
+from spotting.geometry.boxes import upright
+from spotting.io import sources
 from spotting.options import Options
 from tests.helpers import sign
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from spotting import ImageError, SpotError, Spotter
-from spotting.geometry import wrap_angle
-from spotting.models.export import export_graphs
+from spotting.geometry.boxes import wrap_angle
+from spotting.inference.export import export_graphs
 from spotting.models.folder import CONFIG, SHIPPED, WEIGHTS, ModelFolder
 from spotting.synth.renderer import Renderer
 from tests.helpers import sign

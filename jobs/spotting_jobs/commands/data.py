@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from jobs.commands.options import Json, Model, Shards, ShardsOut
-from jobs.terminal import image_progress, note, print_json, print_table
+from spotting_jobs.commands.options import Json, Model, Shards, ShardsOut
+from spotting_jobs.terminal import image_progress, note, print_json, print_table
 
 
 def prepare(
@@ -16,7 +16,7 @@ def prepare(
     split: Annotated[str | None, typer.Option(help="train, val or test, for the whole source.")] = None,
 ) -> None:
     """Turn a labelled dataset into shards. Running it again resumes."""
-    from pipelines.prepare import prepare
+    from spotting_pipelines.datasets.prepare import prepare
 
     with image_progress("Preparing") as progress:
         manifest = prepare(format, source, out, labels=labels, split=split, progress=progress)
@@ -35,8 +35,8 @@ def synth(
     split: Annotated[str, typer.Option(help="train, val or test.")] = "train",
 ) -> None:
     """Render labelled scenes to shards."""
-    from pipelines.synth import synth
     from spotting.synth.assets import Assets
+    from spotting_pipelines.datasets.synth import synth
 
     assets = Assets(tuple(fonts or ()), tuple(backgrounds or ()), tuple(words or ()))
     with image_progress("Rendering") as progress:
@@ -60,10 +60,10 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Count what shards hold, and draw samples with their labels."""
-    from pipelines.inspect import sample_picture, summarise
-    from pipelines.registry import find_model
-    from spotting import drawing, files
-    from spotting.shards import Shards
+    from spotting.data.shards import Shards
+    from spotting.io import drawing, files
+    from spotting_pipelines.datasets.inspect import sample_picture, summarise
+    from spotting_pipelines.tracking.registry import find_model
 
     opened = Shards.open(shards)
     summary = summarise(opened, find_model(model).config.charset)

@@ -3,25 +3,25 @@
 import time
 from pathlib import Path
 
-from jobs.commands.evaluation import print_figures
-from jobs.commands.training import run_training
-from jobs.terminal import image_progress, note
+from spotting_jobs.commands.evaluation import print_figures
+from spotting_jobs.commands.training import run_training
+from spotting_jobs.terminal import image_progress, note
 
 _SCENES = {"train": 96, "val": 16, "test": 24}
 
 
 def demo() -> None:
     """Go the whole way in miniature: render, prepare, fine-tune, evaluate, register and score."""
-    from jobs.recipe_files import load_recipe
-    from pipelines.evaluate import evaluate
-    from pipelines.inspect import sample_picture
-    from pipelines.prepare import prepare
-    from pipelines.registry import find_model
-    from pipelines.score import score
-    from pipelines.tracking import shown_uri
-    from spotting import drawing, files
-    from spotting.shards import Shards
+    from spotting.data.shards import Shards
+    from spotting.io import drawing, files
     from spotting.training.run import Run
+    from spotting_jobs.recipe_files import load_recipe
+    from spotting_pipelines.datasets.inspect import sample_picture
+    from spotting_pipelines.datasets.prepare import prepare
+    from spotting_pipelines.evaluation.evaluate import evaluate
+    from spotting_pipelines.scoring.score import score
+    from spotting_pipelines.tracking.registry import find_model
+    from spotting_pipelines.tracking.tracking import shown_uri
 
     began = time.monotonic()
     folder = files.home() / "demo" / time.strftime("%Y%m%d-%H%M%S")
@@ -51,7 +51,8 @@ def demo() -> None:
 def _render_dataset(folder: Path) -> None:
     import numpy as np
 
-    from spotting import RotatedBox, images
+    from spotting import RotatedBox
+    from spotting.io import images
     from spotting.synth.renderer import Renderer
 
     renderer, rng = Renderer(), np.random.default_rng(0)
@@ -70,7 +71,8 @@ def _render_dataset(folder: Path) -> None:
 def _draw_results(results: str, picture: str) -> None:
     import pyarrow.parquet as pq
 
-    from spotting import Word, drawing, images
+    from spotting import Word
+    from spotting.io import drawing, images
 
     drawn = [
         drawing.draw(images.decode(images.fetch(row["path"])), map(Word.from_row, row["words"]))

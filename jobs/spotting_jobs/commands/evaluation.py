@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from jobs.commands.options import MODEL_HELP, Json, Lines, Shards
-from jobs.terminal import image_progress, print_json, print_table
 from spotting.errors import SpotError
+from spotting_jobs.commands.options import MODEL_HELP, Json, Lines, Shards
+from spotting_jobs.terminal import image_progress, print_json, print_table
 
 
 def evaluate(
@@ -23,7 +23,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure detection, end-to-end and word-spotting H-mean, and log them to MLflow."""
-    from pipelines.evaluate import evaluate
+    from spotting_pipelines.evaluation.evaluate import evaluate
 
     if rotate != "random" and not rotate.removeprefix("-").replace(".", "", 1).isdecimal():
         raise SpotError(f"--rotate {rotate}: give degrees, or random")

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from jobs.commands.options import Characters, Json, Lexicon, Lines, MinScore, Model, Size, reading_options
-from jobs.terminal import duration, image_progress, note, print_json
 from spotting.errors import SpotError
+from spotting_jobs.commands.options import Characters, Json, Lexicon, Lines, MinScore, Model, Size, reading_options
+from spotting_jobs.terminal import duration, image_progress, note, print_json
 
 _MOST_DRAWN = 100
 
@@ -34,8 +34,8 @@ def score(
     lines: Lines = False,
 ) -> None:
     """Read every image of LAKE on Ray. Running it again does only what is missing."""
-    from pipelines.fleet import Fleet
-    from pipelines.score import score
+    from spotting_pipelines.execution.fleet import Fleet
+    from spotting_pipelines.scoring.score import score
 
     fleet = Fleet(min_workers=min_workers, max_workers=max_workers, gpus=gpus, batch_size=batch_size, decoders=decoders)
     options = reading_options(min_score, size, characters, lexicon, lines)
@@ -73,7 +73,7 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Find images by their text. Prints each one's path and what matched."""
-    from pipelines.search import Query, search
+    from spotting_pipelines.scoring.search import Query, search
 
     if fuzzy and regex:
         raise SpotError("choose one of --fuzzy and --regex")
@@ -89,9 +89,10 @@ def search(
 
 
 def _draw(hit: dict[str, Any], folder: str, number: int) -> None:
-    from pipelines.scoring import lakes
-    from pipelines.search import matching_words
-    from spotting import ImageError, Word, drawing, files, images
+    from spotting import ImageError, Word
+    from spotting.io import drawing, files, images
+    from spotting_pipelines.scoring import lakes
+    from spotting_pipelines.scoring.search import matching_words
 
     try:
         image = images.decode(lakes.content_of(lakes.entry_of(hit["path"])))

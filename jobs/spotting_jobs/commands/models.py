@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.options import Json
-from jobs.terminal import image_progress, note, print_json, print_table
 from spotting.errors import SpotError
+from spotting_jobs.commands.options import Json
+from spotting_jobs.terminal import image_progress, note, print_json, print_table
 
 
 def models(as_json: Json = False) -> None:
     """List the registered models."""
-    from pipelines.registry import list_models
+    from spotting_pipelines.tracking.registry import list_models
 
     rows = list_models()
     if as_json:
@@ -34,7 +34,7 @@ def promote(
     rollback: Annotated[bool, typer.Option("--rollback", help="Give the alias back to its previous holder.")] = False,
 ) -> None:
     """Move an alias to a version, if it scores at least as well as the holder. Exits 1 if it does not."""
-    from pipelines import promotion
+    from spotting_pipelines.evaluation import promotion
 
     with image_progress("Comparing") as progress:
         done = (
@@ -58,9 +58,9 @@ def export(
     out: Annotated[str, typer.Argument(help="The model folder to write.")],
 ) -> None:
     """Copy a model to a folder, with its graphs for the CPU made afresh."""
-    from pipelines.registry import find_model
-    from spotting.models.export import export_graphs
+    from spotting.inference.export import export_graphs
     from spotting.models.folder import ModelFolder
+    from spotting_pipelines.tracking.registry import find_model
 
     copy = ModelFolder.from_files(find_model(model).contents())
     export_graphs(copy)
@@ -70,7 +70,7 @@ def export(
 
 def ui(port: int = 5000) -> None:
     """Serve MLflow's web interface for the work folder, on loopback."""
-    from pipelines import tracking
+    from spotting_pipelines.tracking import tracking
 
     if not tracking.is_embedded():
         print(f"Runs are tracked at {tracking.shown_uri()}")

@@ -25,7 +25,7 @@ def reading_options(
 ) -> "OptionValues":
     words = None
     if lexicon is not None:
-        from spotting.labels.items import numbered_lines
+        from spotting.data.labels.items import numbered_lines
 
         words = [line for _, line in numbered_lines(lexicon)]
     return {"min_score": min_score, "size": size, "characters": characters, "lexicon": words, "lines": lines}

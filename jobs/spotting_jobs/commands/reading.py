@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jobs.commands.options import Characters, Json, Lexicon, Lines, MinScore, Model, Size, reading_options
-from jobs.terminal import note, print_json
 from spotting.errors import SpotError
+from spotting_jobs.commands.options import Characters, Json, Lexicon, Lines, MinScore, Model, Size, reading_options
+from spotting_jobs.terminal import note, print_json
 
 if TYPE_CHECKING:
     from PIL import Image
 
-    from spotting.files import Entry
+    from spotting.io.files import Entry
 
 
 def read(
@@ -30,7 +30,7 @@ def read(
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
     """Read images in this process. Exits 1 if an image failed."""
-    from pipelines.registry import load_spotter
+    from spotting_pipelines.tracking.registry import load_spotter
 
     entries, skipped = _list(inputs)
     spotter = load_spotter(model, device=device, **reading_options(min_score, size, characters, lexicon, lines))
@@ -58,7 +58,7 @@ def read(
 
 def _list(inputs: list[str]) -> "tuple[list[Entry], int]":
     """A missing path stays in the list, to fail by itself and not cost the others."""
-    from spotting import files
+    from spotting.io import files
 
     entries: list[Entry] = []
     skipped = 0
@@ -71,7 +71,7 @@ def _list(inputs: list[str]) -> "tuple[list[Entry], int]":
 
 
 def _save(picture: "Image.Image", entry: "Entry", folder: str, taken: set[str]) -> None:
-    from spotting import drawing, files
+    from spotting.io import drawing, files
 
     name, number = f"{entry.relative}.words.jpg", 1
     while name in taken:

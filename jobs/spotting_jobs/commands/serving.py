@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from jobs.commands.options import Characters, Lexicon, Lines, MinScore, Model, Size, reading_options
-from jobs.terminal import note
+from spotting_jobs.commands.options import Characters, Lexicon, Lines, MinScore, Model, Size, reading_options
+from spotting_jobs.terminal import note
 
 
 def serve(
@@ -24,8 +24,8 @@ def serve(
     lines: Lines = False,
 ) -> None:
     """Serve a model over HTTP, with a web page. It follows a registry alias. Ctrl-C stops it."""
-    from pipelines.fleet import Fleet
-    from pipelines.serve import serving
+    from spotting_pipelines.execution.fleet import Fleet
+    from spotting_pipelines.serving.serve import serving
 
     fleet = Fleet(min_workers=min_replicas, max_workers=max_replicas, gpus=gpus)
     options = reading_options(min_score, size, characters, lexicon, lines)

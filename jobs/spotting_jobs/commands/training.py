@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jobs.commands.options import MODEL_HELP
-from jobs.terminal import note, print_table, progress_bar
+from spotting_jobs.commands.options import MODEL_HELP
+from spotting_jobs.terminal import note, print_table, progress_bar
 
 if TYPE_CHECKING:
     from spotting.training.run import Run
@@ -28,10 +28,11 @@ def train(
     pause_after: Annotated[float, typer.Option(metavar="MINUTES", min=0, help="Checkpoint and stop by then.")] = 0,
 ) -> None:
     """Train a model, log it to MLflow and register it. Running it again resumes."""
-    from jobs.recipe_files import load_recipe
-    from pipelines.registry import find_model
-    from spotting import SpotError, files
+    from spotting import SpotError
+    from spotting.io import files
     from spotting.training.run import Run
+    from spotting_jobs.recipe_files import load_recipe
+    from spotting_pipelines.tracking.registry import find_model
 
     if local and (workers or 1) > 1:
         raise SpotError("--local trains in one process; leave out --workers")
@@ -55,14 +56,14 @@ def train(
 
 def run_training(run: "Run", workers: int | None, local: bool = False, pause_after: float = 0) -> str | None:
     """Returns the registered model's URI, if there is one."""
-    from spotting import files
+    from spotting.io import files
 
     state = "is finished already" if run.is_finished else "resumes" if files.exists(run.checkpoint) else "starts"
     note(f"Run {run.name} {state}")
     _note_labels(run)
     with progress_bar("Training") as show:
         if not local:
-            from pipelines.train import train
+            from spotting_pipelines.training.train import train
 
             return train(run, _TerminalReporter(show), workers, pause_after)
         if not run.is_finished:

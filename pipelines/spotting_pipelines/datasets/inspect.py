@@ -7,10 +7,10 @@ import polars as pl
 import pyarrow.parquet as pq
 from PIL import Image
 
-from spotting import drawing, files
-from spotting.scenes import Scene
-from spotting.shards import REJECTS, Shards
-from spotting.tables import SHARD_SCHEMA, open_table
+from spotting.data.scenes import Scene
+from spotting.data.shards import REJECTS, Shards
+from spotting.io import drawing, files
+from spotting.io.tables import SHARD_SCHEMA, open_table
 
 _MEASURES = {"height": pl.col("h"), "width": pl.col("w"), "angle": pl.col("angle"), "length": pl.col("length")}
 _QUANTILES = {"least": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "most": 1}

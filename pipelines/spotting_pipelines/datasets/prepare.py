@@ -10,12 +10,12 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from pipelines.progress import Progress, no_progress
-from pipelines.shard_writing import PlannedShard, finished, write_shards
-from spotting import archives, files
+from spotting.data.labels import formats
+from spotting.data.labels.items import SPLITS, Item, Reject, Source
 from spotting.errors import SpotError
-from spotting.labels import formats
-from spotting.labels.items import SPLITS, Item, Reject, Source
+from spotting.io import archives, files
+from spotting_pipelines.datasets.shard_writing import PlannedShard, finished, write_shards
+from spotting_pipelines.execution.progress import Progress, no_progress
 
 _SHARD_BYTES, _SHARD_ROWS = 64 * 2**20, 1024
 

@@ -14,13 +14,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipelines import cluster
-from pipelines.fanout import in_tasks
-from pipelines.progress import Progress
-from spotting import files, tables
+from spotting.data.labels.items import UNLABELLED, Reject
+from spotting.data.shards import MANIFEST, PLAN, REJECTS, ROWS_PER_GROUP
 from spotting.errors import SpotError
-from spotting.labels.items import UNLABELLED, Reject
-from spotting.shards import MANIFEST, PLAN, REJECTS, ROWS_PER_GROUP
+from spotting.io import files, tables
+from spotting_pipelines.execution import cluster
+from spotting_pipelines.execution.fanout import in_tasks
+from spotting_pipelines.execution.progress import Progress
 
 _RECEIPTS = files.join(files.META, "receipts")
 _REJECT_SCHEMA = pa.schema({"kind": pa.string(), "file": pa.string(), "line": pa.int64(), "reason": pa.string()})

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.prepare import check_split
-from pipelines.progress import Progress, no_progress
-from pipelines.shard_writing import PlannedShard, write_shards
-from spotting import images
+from spotting.data.scenes import shard_row
 from spotting.errors import SpotError
-from spotting.scenes import shard_row
+from spotting.io import images
+from spotting.io.tables import Row
 from spotting.synth.assets import Assets
 from spotting.synth.renderer import TURNED_SHARE, shared_renderer
-from spotting.tables import Row
+from spotting_pipelines.datasets.prepare import check_split
+from spotting_pipelines.datasets.shard_writing import PlannedShard, write_shards
+from spotting_pipelines.execution.progress import Progress, no_progress
 
 _SHARD_PIXELS = 2**27
 _MIN_SIDE, _MAX_SIDE = 64, 4096

@@ -5,21 +5,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from pipelines import cluster
-from pipelines.fanout import in_tasks, with_spotters
-from pipelines.predictions import predictions_for
-from pipelines.progress import Progress, no_progress
-from pipelines.registry import find_model
-from spotting import Spotter, files
+from spotting import Spotter
+from spotting.data.labels import Label
+from spotting.data.scenes import Scene
+from spotting.data.shards import HELD_OUT, Shards, Split
 from spotting.errors import SpotError
 from spotting.evaluation import lexicons
 from spotting.evaluation.protocols import PROTOCOLS, Protocol
 from spotting.evaluation.summary import Judged, summarise
-from spotting.labels import Label
+from spotting.io import files
+from spotting.io.tables import Row
 from spotting.models.folder import DEFAULT_MODEL
-from spotting.scenes import Scene
-from spotting.shards import HELD_OUT, Shards, Split
-from spotting.tables import Row
+from spotting_pipelines.evaluation.predictions import predictions_for
+from spotting_pipelines.execution import cluster
+from spotting_pipelines.execution.fanout import in_tasks, with_spotters
+from spotting_pipelines.execution.progress import Progress, no_progress
+from spotting_pipelines.tracking.registry import find_model
 
 _WORST_SHOWN = 12
 _GROUPS_PER_TASK = 4
@@ -136,8 +137,8 @@ def _worst(judged: list[Judged], parts: list[Split], ids: list[list[str]], rules
 
 
 def _publish(figures: dict[str, Any], worst: list[tuple[Judged, Any]], report: str | None) -> dict[str, str]:
-    from pipelines import tracking
     from spotting.evaluation.report import render
+    from spotting_pipelines.tracking import tracking
 
     page = render(figures, worst)
     run = tracking.log_evaluation(figures, page)

@@ -5,9 +5,9 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterator
 
-from spotting import files
 from spotting.errors import SpotError
-from spotting.tables import RESULT_SCHEMA, Row, open_table
+from spotting.io import files
+from spotting.io.tables import RESULT_SCHEMA, Row, open_table
 
 
 def predictions_for(ids: list[str], location: str) -> dict[str, list[Row]]:

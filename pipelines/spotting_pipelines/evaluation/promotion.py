@@ -10,10 +10,10 @@ import mlflow
 import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 
-from pipelines import registry, tracking
-from pipelines.progress import Progress, no_progress
+from spotting.data.shards import HELD_OUT, Shards
 from spotting.errors import SpotError
-from spotting.shards import HELD_OUT, Shards
+from spotting_pipelines.execution.progress import Progress, no_progress
+from spotting_pipelines.tracking import registry, tracking
 
 DEFAULT_ALIAS = "production"
 _REMEMBERED = 100  # earlier holders of an alias
@@ -98,7 +98,7 @@ def _training_data(client: mlflow.MlflowClient, version: ModelVersion) -> list[s
 
 def _score(model: str, data: list[Shards], progress: Progress) -> float:
     """The mean over datasets. Each is scored on its val rows, else on those that training held out, else on test."""
-    from pipelines.evaluate import evaluate
+    from spotting_pipelines.evaluation.evaluate import evaluate
 
     splits = [(shards, shards.split("val", HELD_OUT, "test").title) for shards in data]
     scores = [_headline(evaluate(shards.location, model, split=split, progress=progress)) for shards, split in splits]

@@ -12,8 +12,8 @@ import ray
 import ray.data
 from ray.util.annotations import RayDeprecationWarning
 
-from spotting import files
 from spotting.errors import SpotError
+from spotting.io import files
 from spotting.spotter import usable_cores
 
 _MOST_NODES = 1000

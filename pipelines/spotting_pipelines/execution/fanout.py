@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -18,15 +18,13 @@ import ray
 import ray.data
 from ray.util.queue import Queue
 
-from pipelines import cluster
-from pipelines.fleet import Fleet
 from spotting import Spotter
 from spotting.errors import SpotError, is_not_a_bug
 from spotting.models.folder import ModelFolder
 from spotting.options import Options
+from spotting_pipelines.execution import cluster
+from spotting_pipelines.execution.fleet import Fleet
 
-Payload = TypeVar("Payload")
-Outcome = TypeVar("Outcome")
 _CRASH_RETRIES = 3
 _LISTED_AT_ONCE = 12  # fewer payloads than this are not worth a stream's two processes
 _BUFFER_BYTES = 2**22  # of payloads and outcomes, for each worker
@@ -39,11 +37,11 @@ class Stage(NamedTuple):
     buffer_bytes: int = _BUFFER_BYTES
 
 
-def in_tasks(work: Callable[[Payload], Outcome], payloads: Sequence[Payload]) -> Iterator[Outcome]:
+def in_tasks[Payload, Outcome](work: Callable[[Payload], Outcome], payloads: Sequence[Payload]) -> Iterator[Outcome]:
     return _until_done(payloads, [_tasks(work)])
 
 
-def with_spotters(
+def with_spotters[Payload, Outcome](
     resources: cluster.Cluster,
     model: ModelFolder,
     work: Callable[[Spotter, Payload], Outcome],
@@ -116,7 +114,7 @@ def _until_done(payloads: Sequence[Any], stages: list[Stage]) -> Iterator[Any]:
         payloads = lost
 
 
-def one_pass(
+def one_pass[Payload](
     payloads: Iterable[Payload], stages: list[Stage], sent: Callable[[Payload], Any] = lambda payload: payload
 ) -> Iterator[tuple[Payload, Any]]:
     """Each payload once, with its outcome, or at the end with None if its worker died. It may be a stream."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from spotting.errors import SpotError
 
 if TYPE_CHECKING:
-    from pipelines.cluster import Cluster
+    from spotting_pipelines.execution.cluster import Cluster
 
 _MOST_THREADS = 8
 
@@ -25,7 +25,7 @@ class Fleet:
     decoders: int = 0
     """CPU workers that fetch and decode for the readers, at most."""
 
-    def fitted(self, cluster: "Cluster") -> "Fleet":
+    def fitted(self, cluster: Cluster) -> Fleet:
         """With every choice made. A request that the cluster can never meet is refused."""
         gpus = self.gpus
         if gpus is None:

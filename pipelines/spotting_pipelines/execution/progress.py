@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-Progress = Callable[[int, int], None]
+type Progress = Callable[[int, int], None]
 """Called with the images done and the images in all."""
 
 

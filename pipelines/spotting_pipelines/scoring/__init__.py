@@ -1,1 +1,1 @@
-"""The parts of `pipelines.score`."""
+"""Reading a lake into Parquet, and searching the results."""

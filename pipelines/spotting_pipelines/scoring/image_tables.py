@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spotting import files
 from spotting.errors import SpotError
+from spotting.io import files
 
 
 def opened(location: str) -> pq.ParquetFile:

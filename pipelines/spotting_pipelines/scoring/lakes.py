@@ -11,11 +11,11 @@ from itertools import chain, islice
 import numpy as np
 from fsspec.utils import glob_translate
 
-from pipelines.scoring import image_tables
-from spotting import files, images
 from spotting.errors import ImageError, SpotError
-from spotting.files import Entry
-from spotting.remote_faults import patiently
+from spotting.io import files, images
+from spotting.io.files import Entry
+from spotting.io.retry import with_retries
+from spotting_pipelines.scoring import image_tables
 
 UNDESCRIBED, IN_TABLE = -1, -2  # in place of an entry's size
 _LISTS = ("txt", "lst", "list")
@@ -56,7 +56,7 @@ class Lake:
         return is_wanted
 
     def _files(self) -> Iterator[Entry]:
-        if patiently(files.exists, self.location) or not glob.has_magic(self.location):
+        if with_retries(files.exists, self.location) or not glob.has_magic(self.location):
             return files.walk(self.location, in_order=False)
         root = posixpath.dirname(self.location)
         while glob.has_magic(root) and not files.exists(root):
@@ -66,7 +66,7 @@ class Lake:
         steps = parts[:-1] if "**" in pattern else parts
 
         def may_hold(folder: str) -> bool:
-            return all(map(fnmatchcase, folder.split("/"), steps))
+            return all(map(fnmatchcase, folder.split("/"), steps, strict=False))
 
         # A folder that matches brings all that is in it.
         entries = files.walk(root, in_order=False, enter=may_hold)

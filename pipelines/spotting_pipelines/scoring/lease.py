@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from spotting import files
 from spotting.errors import SpotError
+from spotting.io import files
 
 _BEAT_SECONDS, _STALE_SECONDS = 1.0, 10.0
 

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.scoring.lakes import UNDESCRIBED
-from pipelines.scoring.store import Done, Homes
-from spotting import files
-from spotting.files import Entry
-from spotting.remote_faults import patiently
+from spotting.io import files
+from spotting.io.files import Entry
+from spotting.io.retry import with_retries
+from spotting_pipelines.scoring.lakes import UNDESCRIBED
+from spotting_pipelines.scoring.store import Done, Homes
 
 _PAGE = 1000
 
@@ -28,7 +28,7 @@ class Chunk(NamedTuple):
     entries: list[Entry]
     homes: Homes
 
-    def split(self, size: int) -> Iterator["Chunk"]:
+    def split(self, size: int) -> Iterator[Chunk]:
         for start in range(0, len(self.entries), size):
             entries = self.entries[start : start + size]
             paths = (files.printable(entry.path) for entry in entries) if self.homes else ()
@@ -90,7 +90,7 @@ def _described(page: list[Entry], done: Done) -> list[Entry]:
     unknown = np.array([at for at, entry in enumerate(page) if entry.size == UNDESCRIBED], np.int64)
     if len(asked := unknown[done.has([page[at].path for at in unknown])]):
         with ThreadPoolExecutor(32) as pool:
-            answers = pool.map(lambda path: patiently(files.describe, path), [page[at].path for at in asked])
+            answers = pool.map(lambda path: with_retries(files.describe, path), [page[at].path for at in asked])
             for at, entry in zip(asked, answers, strict=True):
                 page[at] = entry
     return page

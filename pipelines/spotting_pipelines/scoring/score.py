@@ -13,18 +13,19 @@ from typing import Any, Unpack
 
 import pyarrow.compute as pc
 
-from pipelines.fleet import Fleet
-from pipelines.progress import Progress, no_progress
-from pipelines.registry import find_model
-from pipelines.scoring import worker
-from pipelines.scoring.lakes import Lake
-from pipelines.scoring.lease import lease
-from pipelines.scoring.plan import Chunk, Plan
-from pipelines.scoring.store import Done, Writer
-from spotting import Spotter, files
+from spotting import Spotter
 from spotting.errors import SpotError
+from spotting.io import files
 from spotting.models.folder import DEFAULT_MODEL, ModelFolder
 from spotting.options import Options, OptionValues
+from spotting_pipelines.execution.fleet import Fleet
+from spotting_pipelines.execution.progress import Progress, no_progress
+from spotting_pipelines.scoring import worker
+from spotting_pipelines.scoring.lakes import Lake
+from spotting_pipelines.scoring.lease import lease
+from spotting_pipelines.scoring.plan import Chunk, Plan
+from spotting_pipelines.scoring.store import Done, Writer
+from spotting_pipelines.tracking.registry import find_model
 
 _SMALLEST_CHUNK = 8
 _DEATHS_TO_BLAME, _CRASHED = 2, "reading it crashed a worker, or exhausted its memory or time"
@@ -93,7 +94,7 @@ def _settings(options: Options, model: ModelFolder) -> dict[str, Any]:
 
 
 def _tracked(scored: Scored, settings: dict[str, Any]) -> Scored:
-    from pipelines import tracking
+    from spotting_pipelines.tracking import tracking
 
     try:
         tracking.log_scoring(asdict(scored), settings)
@@ -116,7 +117,7 @@ class _Job:
         self._sample, pages = sample, iter([self._plan.sample(sample)]) if sample else self._plan.pages()
         if not (first := next(pages, None)) or not first.entries:
             return
-        from pipelines import cluster
+        from spotting_pipelines.execution import cluster
 
         self._fleet = self._fleet.fitted(resources := cluster.connect())
         if os.path.exists(first.entries[0].path):
@@ -151,7 +152,7 @@ class _Job:
 
     def _pass(self, chunks: Iterable[Chunk], fleet: Fleet, read: Callable[[Spotter, Any], worker.Read]) -> list[Chunk]:
         """Returns the chunks that were lost with a worker."""
-        from pipelines.fanout import Spotters, one_pass
+        from spotting_pipelines.execution.fanout import Spotters, one_pass
 
         stages, lost = Spotters(self._model, fleet, self._options).stages(read, worker.decode), []
         for chunk, outcome in one_pass(chunks, stages, lambda chunk: chunk.entries):
@@ -167,7 +168,7 @@ class _Job:
         """Reads images one to a task. Only an image that a worker had begun is blamed for its death."""
         from ray.util.queue import Queue
 
-        from pipelines.cluster import beside_driver
+        from spotting_pipelines.execution.cluster import beside_driver
 
         deaths, idle_passes, read = Counter[str](), 0, worker.read
         while singles:

@@ -10,10 +10,10 @@ import polars as pl
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from spotting import files
 from spotting.errors import SpotError
-from spotting.tables import RESULT_SCHEMA, Row, open_table
-from spotting.threads import mapped_ahead
+from spotting.io import files
+from spotting.io.tables import RESULT_SCHEMA, Row, open_table
+from spotting.io.threads import mapped_ahead
 
 MAX_QUERY = 1000
 _PUNCTUATION = "!?.:,;*\"'()[]"

@@ -13,15 +13,15 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spotting import files
 from spotting.errors import SpotError
-from spotting.remote_faults import patiently
-from spotting.tables import RESULT_SCHEMA, open_table, write_table
+from spotting.io import files
+from spotting.io.retry import with_retries
+from spotting.io.tables import RESULT_SCHEMA, open_table, write_table
 
 _SETTINGS = b"spotting.settings"
 _FIRST_INTERVAL, _LONGEST_INTERVAL, _MAX_FILE_ROWS = 2.0, 300.0, 10_000
 
-Homes = dict[str, list[str]]
+type Homes = dict[str, list[str]]
 """For paths whose rows are to be replaced: the files that may hold them."""
 
 
@@ -34,9 +34,9 @@ class Done:
 
     def __init__(self, out: str, model: str, settings: dict[str, Any], retry_errors: bool) -> None:
         self._out, self._model, self._settings, self._retry_errors = out, model, settings, retry_errors
-        self._tables = patiently(files.list_tables, out)
+        self._tables = with_retries(files.list_tables, out)
         with ThreadPoolExecutor(8) as pool:
-            parts = list(pool.map(lambda table: patiently(self._read, table), self._tables))
+            parts = list(pool.map(lambda table: with_retries(self._read, table), self._tables))
         counts, nothing = [len(keys) for keys, _ in parts], np.zeros(0, np.uint64)
         keys, checks = (np.concatenate([nothing, *(part[at] for part in parts)]) for at in (0, 1))
         del parts
@@ -106,7 +106,7 @@ class Writer:
                 by_file[table].append(path)
         self._pending, self._homes = [], {}
         for table, paths in by_file.items():
-            old = patiently(_read_whole, table)
+            old = with_retries(_read_whole, table)
             is_replaced = pc.field("path").isin(old.filter(pc.field("path").isin(paths))["path"].combine_chunks())
             self._write(table, pa.concat_tables([old.filter(~is_replaced), rows.filter(is_replaced)]))
             rows = rows.filter(~is_replaced)
@@ -119,7 +119,7 @@ class Writer:
             self._check_lease()
             write_table(table, rows.replace_schema_metadata(self._metadata))
 
-        patiently(attempt)
+        with_retries(attempt)
 
 
 def _read_whole(table: str) -> pa.Table:

@@ -8,14 +8,15 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
-from pipelines.scoring import lakes
-from pipelines.watchdog import dying_of_bugs, watchdog
-from spotting import Result, Spotter, files, images
+from spotting import Result, Spotter
 from spotting.errors import ImageError, SpotError
-from spotting.files import Entry
-from spotting.remote_faults import PATIENCE_SECONDS, is_denied_object, patiently
-from spotting.tables import RESULT_SCHEMA
-from spotting.threads import mapped_ahead
+from spotting.io import files, images
+from spotting.io.files import Entry
+from spotting.io.retry import RETRY_SECONDS, is_denied_object, with_retries
+from spotting.io.tables import RESULT_SCHEMA
+from spotting.io.threads import mapped_ahead
+from spotting_pipelines.execution.watchdog import dying_of_bugs, watchdog
+from spotting_pipelines.scoring import lakes
 
 _FETCHES, _LARGE_FILE = 8, 32 * 2**20
 _LONGEST_READ_SECONDS = 600
@@ -43,8 +44,8 @@ def fetch(entries: list[Entry]) -> Iterator[Fetched]:
 def _fetch(entry: Entry) -> Fetched:
     try:
         if entry.size == lakes.UNDESCRIBED:
-            entry = patiently(files.describe, entry.path)
-        return Fetched(entry, patiently(lakes.content_of, entry))
+            entry = with_retries(files.describe, entry.path)
+        return Fetched(entry, with_retries(lakes.content_of, entry))
     except ImageError as error:
         return Fetched(entry, None, str(error), entry.version is not None and isinstance(error.__cause__, OSError))
     except PermissionError as error:
@@ -90,7 +91,7 @@ def read(spotter: Spotter, items: list[Entry] | list[Fetched]) -> Read:
                 waiting.append(entry)
                 yield image
 
-    with dying_of_bugs(), watchdog(_LONGEST_READ_SECONDS + PATIENCE_SECONDS) as feed:
+    with dying_of_bugs(), watchdog(_LONGEST_READ_SECONDS + RETRY_SECONDS) as feed:
         for at, result in enumerate(spotter.read_many(readable())):
             results.append(replace(result, path=files.printable(waiting[at].path), version=waiting[at].version))
             feed()

@@ -1,1 +1,1 @@
-"""The HTTP service on Ray Serve. `pipelines.serving.deployment:build` is what a Serve config imports."""
+"""The HTTP service on Ray Serve. `spotting_pipelines.serving.deployment:build` is what a Serve config imports."""

@@ -11,12 +11,12 @@ from fastapi import FastAPI, HTTPException, Request, Response, Security
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
-from pipelines.serving import guard, schema
-from pipelines.serving.following import Following, Served
 from spotting import Result, SpotError
 from spotting.options import Options
+from spotting_pipelines.serving import guard, schema
+from spotting_pipelines.serving.following import Following, Served
 
-Read = Callable[[Served, bytes, Options], Awaitable[Result]]
+type Read = Callable[[Served, bytes, Options], Awaitable[Result]]
 
 _PAGE = {
     "": ("index.html", "text/html"),

@@ -13,14 +13,14 @@ from ray import serve
 from ray.serve._private import replica
 from ray.serve.config import AutoscalingContext
 
-from pipelines.serving.api import make_api
-from pipelines.serving.following import Following, Served
-from pipelines.serving.guard import TOKEN_VARIABLE, is_loopback
-from pipelines.serving.schema import ReadOptions
-from pipelines.serving.shared_port import Listener
 from spotting import Result, Spotter
 from spotting.models.folder import DEFAULT_MODEL, ModelFolder
 from spotting.options import Options, OptionValues
+from spotting_pipelines.serving.api import make_api
+from spotting_pipelines.serving.following import Following, Served
+from spotting_pipelines.serving.guard import TOKEN_VARIABLE, is_loopback
+from spotting_pipelines.serving.schema import ReadOptions
+from spotting_pipelines.serving.shared_port import Listener
 
 APPLICATION = "spotting"
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipelines import registry
 from spotting import Spotter
 from spotting.models.folder import ModelFolder
+from spotting_pipelines.tracking import registry
 
 _POLL_SECONDS, _RETRY_SECONDS = 2.0, 20.0
 _logger = logging.getLogger("ray.serve")

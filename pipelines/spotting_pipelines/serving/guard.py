@@ -41,7 +41,7 @@ async def upload(request: Request) -> tuple[bytes, list[tuple[str, str]]]:
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return body, []
 
-    async def stream() -> AsyncGenerator[bytes, None]:
+    async def stream() -> AsyncGenerator[bytes]:
         yield body
 
     try:

@@ -7,14 +7,15 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Unpack
 
-from pipelines import cluster
-from pipelines.fleet import Fleet
-from pipelines.registry import find_model, load_spotter
-from pipelines.serving.guard import TOKEN_VARIABLE, is_loopback
-from pipelines.serving.shared_port import lent_port
-from spotting import SpotError, files
+from spotting import SpotError
+from spotting.io import files
 from spotting.models.folder import DEFAULT_MODEL, SHIPPED
 from spotting.options import OptionValues
+from spotting_pipelines.execution import cluster
+from spotting_pipelines.execution.fleet import Fleet
+from spotting_pipelines.serving.guard import TOKEN_VARIABLE, is_loopback
+from spotting_pipelines.serving.shared_port import lent_port
+from spotting_pipelines.tracking.registry import find_model, load_spotter
 
 _MOST_THREADS = 4  # for a replica; its Python work holds the GIL
 
@@ -35,7 +36,7 @@ def serving(
     with nullcontext() if os.environ.get("RAY_ADDRESS") else lent_port(host, port) as lender:
         from ray import serve
 
-        from pipelines.serving.deployment import APPLICATION, Settings, application
+        from spotting_pipelines.serving.deployment import APPLICATION, Settings, application
 
         resources = cluster.connect()
         if not model.startswith("models:/") and folder.path != SHIPPED / model:

@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pipelines.serving.guard import UPLOAD_SECONDS
 from spotting import SpotError
+from spotting_pipelines.serving.guard import UPLOAD_SECONDS
 
 _BACKLOG, _IDLE_SECONDS = 2048, 90
 

@@ -12,11 +12,11 @@ from mlflow.models.model import ModelInfo
 from mlflow.types.schema import Array, ColSpec, DataType, Object, Property, Schema
 
 import spotting
-from pipelines.registry import CANDIDATE
-from pipelines.tracking import TrackedRun
-from spotting.geometry import RotatedBox
+from spotting.geometry.boxes import RotatedBox
 from spotting.models.folder import ModelFolder
 from spotting.training.run import Run
+from spotting_pipelines.tracking.registry import CANDIDATE
+from spotting_pipelines.tracking.tracking import TrackedRun
 
 _READING_NEEDS: tuple[str, ...] = (
     "fsspec",

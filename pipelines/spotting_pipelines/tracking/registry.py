@@ -23,9 +23,9 @@ def load_spotter(model: str, **options: Any) -> Spotter:
     return Spotter.load(find_model(model).path, **options)
 
 
-def find_version(model: str) -> "ModelVersion":
+def find_version(model: str) -> ModelVersion:
     """From NAME/VERSION, NAME@ALIAS, or NAME for its candidate, with or without `models:/`."""
-    from pipelines import tracking
+    from spotting_pipelines.tracking import tracking
 
     client, wanted = tracking.connect(), model.removeprefix("models:/")
     name, _, number = wanted.partition("/")
@@ -49,7 +49,7 @@ def pinned(model: str) -> str:
 def _download(uri: str) -> ModelFolder:
     import mlflow
 
-    from pipelines import tracking
+    from spotting_pipelines.tracking import tracking
 
     tracking.connect()
     with tempfile.TemporaryDirectory() as copy:
@@ -64,7 +64,7 @@ def _download(uri: str) -> ModelFolder:
 
 def list_models() -> list[dict[str, Any]]:
     """Every registered version, newest first within each name."""
-    from pipelines import tracking
+    from spotting_pipelines.tracking import tracking
 
     client, rows = tracking.connect(), []
     for model in client.search_registered_models():

@@ -12,7 +12,7 @@ import mlflow
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from PIL import Image
 
-from spotting import files
+from spotting.io import files
 
 if TYPE_CHECKING:
     from spotting.training.run import Run
@@ -54,17 +54,17 @@ def experiment_id(client: mlflow.MlflowClient) -> str:
 class TrackedRun:
     """A training run's record in MLflow. A resumed run goes on in the same record."""
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self.client = connect()
         self.id = self._recorded(run) or self._create(run)
 
-    def _recorded(self, run: "Run") -> str | None:
+    def _recorded(self, run: Run) -> str | None:
         """None too where the run's record is deleted, or in another store."""
         if not (id := run.notes().get("mlflow_run")):
             return None
         return id if self.client.search_runs([experiment_id(self.client)], f"run_id = '{id}'") else None
 
-    def _create(self, run: "Run") -> str:
+    def _create(self, run: Run) -> str:
         id = self.client.create_run(experiment_id(self.client), run_name=run.name).info.run_id
         settings = asdict(run.recipe) | {"from": run.start, "storage": run.folder}
         self.client.log_batch(id, params=[Param(name, str(value)) for name, value in _flattened(settings)])

@@ -10,15 +10,16 @@ from PIL import Image
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.util.queue import Queue
 
-from pipelines import cluster, tracking
-from pipelines.registration import register
-from pipelines.train_worker import Shares, work
-from spotting import files
 from spotting.errors import SpotError
-from spotting.remote_faults import patiently
+from spotting.io import files
+from spotting.io.retry import with_retries
 from spotting.training.batches import CORES_TO_A_LOADER
 from spotting.training.reporting import Reporter
 from spotting.training.run import Run
+from spotting_pipelines.execution import cluster
+from spotting_pipelines.tracking import tracking
+from spotting_pipelines.tracking.registration import register
+from spotting_pipelines.training.worker import Shares, work
 
 _ATTEMPTS = 3  # in a row, without a new checkpoint
 _MOST_WORKERS_TO_A_CPU = 4
@@ -116,7 +117,7 @@ def _fit(run: Run, relay: _Relay, workers: int, pause_after: float) -> None:
             raise relay.failure
         if not crash:
             break
-        earlier, saved = saved, patiently(files.describe, run.checkpoint).version
+        earlier, saved = saved, with_retries(files.describe, run.checkpoint).version
         if (fruitless := fruitless + 1 if saved == earlier else 0) == _ATTEMPTS:
             reason = str(crash).strip().splitlines()[-1]
             raise SpotError(f"training failed {_ATTEMPTS} times in a row ({reason}); the same command resumes it")
@@ -127,7 +128,7 @@ def _attempt(run: Run, queue: Queue, workers: int, pause_after: float) -> Except
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.torch import TorchConfig, TorchTrainer
 
-    from pipelines.loopback_group import LoopbackConfig
+    from spotting_pipelines.training.loopback_group import LoopbackConfig
 
     resources = cluster.connect()
     cluster.quieten()

@@ -14,11 +14,11 @@ import safetensors.numpy
 from PIL import Image
 from ray.util.queue import Queue
 
-from pipelines import cluster
 from spotting.errors import SpotError
 from spotting.models import Batch
 from spotting.training.batches import BatchSource
 from spotting.training.run import Run
+from spotting_pipelines.execution import cluster
 
 _STEPS_PER_DATASET, _STEPS_PER_TASK = 4000, 4
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from spotting.geometry import RotatedBox, transform
+from spotting.geometry.boxes import RotatedBox, transform
 
 _SMALLEST_LEGIBLE = 7  # pixels high
 

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from spotting.data.labels import Label
+from spotting.data.labels.items import SPLITS, Item, Reject, Source, checked_polygon, numbered_lines, split_named
 from spotting.errors import LabelError
-from spotting.labels import Label
-from spotting.labels.items import SPLITS, Item, Reject, Source, checked_polygon, numbered_lines, split_named
 
 PROVINCES = "皖沪津渝冀晋蒙辽吉黑苏浙京闽赣鲁豫鄂湘粤桂琼川贵云藏陕甘青宁新警学O"
 LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZO"

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from spotting.errors import LabelError, SpotError
-from spotting.labels import Label
-from spotting.labels.items import (
+from spotting.data.labels import Label
+from spotting.data.labels.items import (
     UNLABELLED,
     Item,
     Reject,
@@ -21,10 +20,12 @@ from spotting.labels.items import (
     split_named,
     word,
 )
-from spotting.models.config import PRINTABLE_ASCII
-from spotting.outlines import RIBS
+from spotting.errors import LabelError, SpotError
+from spotting.geometry.outlines import RIBS
 
-Annotation = dict[str, Any]
+_ADELAIDET_CHARSET = "".join(map(chr, range(32, 127)))
+
+type Annotation = dict[str, Any]
 _UNKNOWN, _PADDING = 95, 96  # Curved SynthText's classes after printable ASCII
 _T = np.linspace(0, 1, RIBS)[:, None]
 _BEZIER = np.array([1, 3, 3, 1]) * _T ** np.arange(4) * (1 - _T) ** np.arange(3, -1, -1)
@@ -88,5 +89,5 @@ def curved_synthtext(annotation: Annotation) -> Label:
     """Two cubic curves, the top left to right and the bottom right to left, and the text as class numbers."""
     polygon = checked_polygon(_BEZIER @ np.reshape(annotation["bezier_pts"], (2, 4, 2)))
     classes = [number for number in annotation["rec"] if number != _PADDING]
-    text = "".join("\ufffd" if number == _UNKNOWN else PRINTABLE_ASCII[number] for number in classes)
+    text = "".join("\ufffd" if number == _UNKNOWN else _ADELAIDET_CHARSET[number] for number in classes)
     return word(text, polygon, illegible=_UNKNOWN in classes)

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from spotting import files, images
+from spotting.data.labels import Label, ccpd, coco_style, per_image, synthtext, user_formats
+from spotting.data.labels.items import Item, Reject, Source
+from spotting.data.scenes import shard_row
 from spotting.errors import ImageError, LabelError
-from spotting.labels import Label, ccpd, coco_style, per_image, synthtext, user_formats
-from spotting.labels.items import Item, Reject, Source
-from spotting.scenes import shard_row
-from spotting.tables import Row
+from spotting.io import files, images
+from spotting.io.tables import Row
 
 READERS: dict[str, Callable[[Source], Iterator[Item | Reject]]] = {
     "synthtext": synthtext.read,

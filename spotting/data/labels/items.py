@@ -6,17 +6,16 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 
-from spotting import files
+from spotting.data.labels import Label
 from spotting.errors import LabelError, SpotError
-from spotting.geometry import tidy_polygon
-from spotting.labels import Label
+from spotting.geometry.boxes import tidy_polygon
+from spotting.io import files
 
-Record = TypeVar("Record")
 SPLITS = ("train", "val", "test")
 UNLABELLED = "it has no labels"  # expected, so never taken as a sign of the wrong format
 _NOTICE = re.compile(r"(^|/)(LICEN[CS]E|README|COPYING)$")
@@ -33,7 +32,7 @@ class Reject(NamedTuple):
     reason: str
 
 
-Labels = Callable[[], Iterable[Label | Reject]]
+type Labels = Callable[[], Iterable[Label | Reject]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +130,7 @@ def reason_for(error: Exception) -> str:
     return f"the field {error} is missing" if isinstance(error, KeyError) else "not in this format"
 
 
-def parse_each(
+def parse_each[Record](
     parse: Callable[[Record], Label], file: str, records: Iterable[tuple[int | None, Record]]
 ) -> Iterator[Label | Reject]:
     """A label for each numbered record. A bad one costs only itself."""
@@ -142,7 +141,9 @@ def parse_each(
             yield Reject("label", file, line, reason_for(error))
 
 
-def deferred(parse: Callable[[Record], Label], file: str, records: Iterable[Record], line: int | None = None) -> Labels:
+def deferred[Record](
+    parse: Callable[[Record], Label], file: str, records: Iterable[Record], line: int | None = None
+) -> Labels:
     return partial(parse_each, parse, file, [(line, record) for record in records])
 
 

@@ -10,10 +10,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from spotting import files
-from spotting.errors import LabelError
-from spotting.labels import Label
-from spotting.labels.items import (
+from spotting.data.labels import Label
+from spotting.data.labels.items import (
     Item,
     Reject,
     Source,
@@ -25,8 +23,10 @@ from spotting.labels.items import (
     upright_box,
     word,
 )
+from spotting.errors import LabelError
+from spotting.io import files
 
-Parser = Callable[[str], Iterable[Label | Reject]]
+type Parser = Callable[[str], Iterable[Label | Reject]]
 _NUMBER = r"\s*-?(?:0|[1-9]\d*)(?:\.\d+)?\s*"
 # Past a quadrilateral, two more points at least: fewer numbers than that are text, such as 1,250.
 _FURTHER_POINTS = re.compile(rf"(?:{_NUMBER},{_NUMBER},){{2,}}")

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 import shapely
 
-from spotting import files
+from spotting.data.labels import Label
+from spotting.data.labels.items import Item, Reject, Source, checked_polygon
 from spotting.errors import LabelError, SpotError
-from spotting.geometry import RotatedBox
-from spotting.labels import Label
-from spotting.labels.items import Item, Reject, Source, checked_polygon
+from spotting.geometry.boxes import RotatedBox
+from spotting.io import files
 
 _VALIDATION_SHARE = 0.01
 

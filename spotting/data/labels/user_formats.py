@@ -14,11 +14,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from spotting import files
-from spotting.errors import LabelError, SpotError
-from spotting.geometry import RotatedBox, axes
-from spotting.labels import Label
-from spotting.labels.items import (
+from spotting.data.labels import Label
+from spotting.data.labels.items import (
     MALFORMED,
     UNLABELLED,
     Item,
@@ -33,10 +30,13 @@ from spotting.labels.items import (
     split_named,
     word,
 )
-from spotting.tables import RESULT_SCHEMA, Row, open_table
+from spotting.errors import LabelError, SpotError
+from spotting.geometry.boxes import RotatedBox, axes
+from spotting.io import files
+from spotting.io.tables import RESULT_SCHEMA, Row, open_table
 
-Find = Callable[[str], files.Entry]
-Parsed = tuple[files.Entry, str | None, Labels]  # an image, its split if the record has one, and its labels
+type Find = Callable[[str], files.Entry]
+type Parsed = tuple[files.Entry, str | None, Labels]  # an image, its split if the record has one, and its labels
 
 
 def _items(

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from spotting.geometry.packing import packed
+from spotting.geometry.resampling import Picture, assembled, resized
 from spotting.models.dense import layout
 from spotting.models.dense.layout import CELL
-from spotting.packing import packed
-from spotting.resampling import Picture, assembled, resized
 
 SMALL = 24.0  # word height in the searched image, in pixels
 ZOOM = 1.6

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from spotting.geometry.outlines import RIBS, to_polygons
 from spotting.models.dense import layout
 from spotting.models.dense.layout import CELL
 from spotting.options import Options
-from spotting.outlines import RIBS, to_polygons
 from spotting.results import Word
 
 _CORE_LOGIT = -0.5

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from spotting import outlines
-from spotting.geometry import shapes
+from spotting.geometry import outlines
+from spotting.geometry.boxes import shapes
+from spotting.geometry.resampling import Picture, assembled, padded, resized
 from spotting.models import Engine
 from spotting.models.config import ModelConfig
 from spotting.models.dense import close_ups, layout
 from spotting.models.dense.outlining import Found, find_outlines
 from spotting.options import Options
-from spotting.resampling import Picture, assembled, padded, resized
 from spotting.results import Word
 
 _TILE, _TILE_MARGIN = 2560, 256

@@ -3,12 +3,12 @@
 import cv2
 import numpy as np
 
-from spotting import outlines
+from spotting.data.scenes import Scene
+from spotting.geometry import outlines
 from spotting.models import Batch
 from spotting.models.dense import layout
 from spotting.models.dense.layout import CELL
 from spotting.models.word_targets import owners_of
-from spotting.scenes import Scene
 
 _ANCHORS = 16  # cells of each word whose boxes are trained, so that small words count as much as large ones
 _SHRINK, _THINNEST_CORE = 0.3, 4.0

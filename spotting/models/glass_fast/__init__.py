@@ -4,17 +4,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spotting.data.scenes import Scene
+from spotting.geometry.resampling import Picture
 from spotting.models import Batch, Engine
 from spotting.models.config import ModelConfig
-from spotting.models.dense import looks
+from spotting.models.dense import scales
 from spotting.models.dense.targets import detection_targets
 from spotting.models.glass_fast.crops import CROP_WIDTH, STEP, spans_for
-from spotting.models.glass_fast.spelling import Speller
+from spotting.models.glass_fast.recognition import Speller
 from spotting.models.word_targets import word_targets, words_to_read
 from spotting.options import Options
-from spotting.resampling import Picture
 from spotting.results import Word
-from spotting.scenes import Scene
 
 if TYPE_CHECKING:
     from spotting.models.network import Network
@@ -36,5 +36,5 @@ class GlassFast:
         return int(spans_for(np.array(aspect))) * CROP_WIDTH // STEP
 
     def predict(self, engine: Engine, image: Picture, options: Options) -> list[Word]:
-        seen = looks.all_looks(engine, image, *looks.first_look(engine, self._config, image, options))
-        return looks.merged(Speller(engine, self._config.charset, image, options).read(seen))
+        seen = scales.all_looks(engine, image, *scales.first_look(engine, self._config, image, options))
+        return scales.merged(Speller(engine, self._config.charset, image, options).read(seen))

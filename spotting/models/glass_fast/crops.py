@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spotting import outlines
+from spotting.geometry import outlines
 
 CROP_HEIGHT, CROP_WIDTH = 32, 128
 CONTEXT_HEIGHT, STEP = 4, 4  # the reader's feature rows, and crop pixels to each of its steps

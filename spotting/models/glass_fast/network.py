@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from spotting.models import wear
+from spotting.models import augmentation
 from spotting.models.config import ModelConfig
 from spotting.models.dense import layout, losses
 from spotting.models.dense.detector import CONTEXT, Detector, detector_stage
 from spotting.models.glass_fast.crops import CONTEXT_HEIGHT, CROP_HEIGHT, CROP_WIDTH, STEP
-from spotting.models.glass_fast.practice import choose_practice, spelling_loss
+from spotting.models.glass_fast.word_batch import choose_practice, spelling_loss
 from spotting.models.layers import InterleavedAttention, SequenceBlock, uninterleaved, word_convolutions
 from spotting.models.network import Network, Stage
 from spotting.models.sampling import straightened, to_device
@@ -60,12 +60,12 @@ class GlassFastNetwork(Network):
 
     def forward(self, batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> dict[str, Tensor]:
         images = batch["images"]
-        maps = self.detector(wear.recoloured(images.permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1))
+        maps = self.detector(augmentation.recoloured(images.permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1))
         fields, context = (part.permute(0, 2, 3, 1) for part in maps)
         practice = choose_practice(batch, words, rng)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
             crops = straightened(images, practice.owners, practice.regions, CROP_HEIGHT, practice.width)
-            crops = wear.worn(crops, rng).contiguous(memory_format=torch.channels_last)
+            crops = augmentation.worn(crops, rng).contiguous(memory_format=torch.channels_last)
         regions, steps = practice.regions / layout.STRIDE, practice.width // STEP
         context = straightened(context, practice.owners, regions, CONTEXT_HEIGHT, steps)
         # The context has not been worn, so the reader must not come to lean on it.

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spotting import outlines
+from spotting.geometry import outlines
+from spotting.geometry.resampling import Picture, concatenated, straightened
 from spotting.models import Engine, ctc
 from spotting.models.dense import layout
-from spotting.models.dense.looks import Look
+from spotting.models.dense.scales import Look
 from spotting.models.glass_fast.crops import (
     CONTEXT_HEIGHT,
     CROP_HEIGHT,
@@ -19,7 +20,6 @@ from spotting.models.glass_fast.crops import (
 )
 from spotting.models.word_targets import owners_of
 from spotting.options import Options
-from spotting.resampling import Picture, concatenated, straightened
 from spotting.results import Word
 
 _MAX_CROPS = 16  # of the base width, in one call of the reader; more would not fit a core's cache

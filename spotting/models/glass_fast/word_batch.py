@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from spotting import outlines
+from spotting.geometry import outlines
 from spotting.models.glass_fast import crops
 from spotting.models.sampling import to_device
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from spotting import outlines
-from spotting.geometry import RotatedBox, axes
+from spotting.data.scenes import Scene
+from spotting.geometry import outlines
+from spotting.geometry.boxes import RotatedBox, axes
+from spotting.geometry.resampling import Picture, padded, resized
 from spotting.models import Batch, Engine, ctc
 from spotting.models.config import ModelConfig
 from spotting.models.word_targets import owners_of
 from spotting.options import Options
-from spotting.resampling import Picture, padded, resized
 from spotting.results import Word
-from spotting.scenes import Scene
 
 if TYPE_CHECKING:
     from spotting.models.network import Network

@@ -5,8 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from spotting import outlines
-from spotting.models import wear
+from spotting.geometry import outlines
+from spotting.geometry.resampling import coverage
+from spotting.models import augmentation
 from spotting.models.config import ModelConfig
 from spotting.models.glass_r50 import rotated
 from spotting.models.glass_r50.detector import MASK, BoxHead, Proposer, Truth, mask_head
@@ -14,7 +15,6 @@ from spotting.models.glass_r50.recognizer import Recognizer
 from spotting.models.network import Network
 from spotting.models.resnet import ResNetPyramid
 from spotting.models.sampling import to_device
-from spotting.resampling import coverage
 
 _MASK_WEIGHT, _TEXT_WEIGHT = 0.005, 2.0
 _LEAST_BOX_SCORE = 0.3
@@ -35,7 +35,7 @@ class GlassR50Network(Network):
         self.mask_head, self.recognizer = mask_head(channels), Recognizer(config, channels)
 
     def forward(self, batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        images = wear.recoloured(batch["images"].permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1)
+        images = augmentation.recoloured(batch["images"].permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1)
         levels, owners, count = self.backbone(images), batch["words.owners"].numpy(), _proposal_count(images)
         places, outputs = self.proposer(levels)
         all_places, true_boxes = torch.cat(places), batch["words.boxes"].to(images.device)

@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from spotting.data.scenes import Scene
+from spotting.geometry.resampling import Picture
 from spotting.models import Batch, Engine
 from spotting.models.config import ModelConfig
 from spotting.models.dense.targets import cores, detection_targets
 from spotting.models.mango import grid, reading
 from spotting.models.word_targets import word_targets, words_to_read
 from spotting.options import Options
-from spotting.resampling import Picture
 from spotting.results import Word
-from spotting.scenes import Scene
 
 if TYPE_CHECKING:
     from spotting.models.network import Network

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spotting import outlines
+from spotting.geometry import outlines
 from spotting.models.ctc import until_end
 
 MU = 0.3

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from spotting import outlines
+from spotting.geometry import outlines
 from spotting.models.mango.heads import Attended, Reader
 from spotting.models.mango.windows import Windows
 from spotting.models.sampling import to_device

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from spotting import outlines
-from spotting.models import wear
+from spotting.geometry import outlines
+from spotting.models import augmentation
 from spotting.models.config import ModelConfig
 from spotting.models.dense import layout
 from spotting.models.dense.detector import Detector, detector_stage
@@ -60,7 +60,7 @@ class MangoNetwork(Network):
         self.reader = Reader(config, self._channels)
 
     def forward(self, batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        pictures, losses = wear.recoloured(batch["images"].permute(0, 3, 1, 2), rng), {}
+        pictures, losses = augmentation.recoloured(batch["images"].permute(0, 3, 1, 2), rng), {}
         if self.glyphs is None or self.detector.training:
             fields, maps = (part.permute(0, 2, 3, 1) for part in self.detector(pictures.permute(0, 2, 3, 1)))
             losses = detection(fields, batch)

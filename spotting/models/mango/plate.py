@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from spotting import outlines
-from spotting.geometry import upright
-from spotting.labels import Label
+from spotting.data.labels import Label
+from spotting.data.scenes import Scene
+from spotting.geometry import outlines
+from spotting.geometry.boxes import upright
+from spotting.geometry.resampling import Picture, padded, resized, straightened
 from spotting.models import Batch, Engine, ctc
 from spotting.models.config import ModelConfig
 from spotting.models.dense.layout import CELL, SIZE_MULTIPLE
 from spotting.models.mango.windows import Windows, stride_of
 from spotting.models.word_targets import word_targets
 from spotting.options import Options
-from spotting.resampling import Picture, padded, resized, straightened
 from spotting.results import Attention, Word
-from spotting.scenes import Scene
 
 if TYPE_CHECKING:
     from spotting.models.network import Network

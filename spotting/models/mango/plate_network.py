@@ -5,9 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from spotting import outlines
-from spotting.geometry import upright
-from spotting.models import wear
+from spotting.geometry import outlines
+from spotting.geometry.boxes import upright
+from spotting.geometry.resampling import coverage
+from spotting.models import augmentation
 from spotting.models.config import ModelConfig
 from spotting.models.dense import layout
 from spotting.models.dense.detector import CONTEXT, Detector, detector_stage
@@ -18,7 +19,6 @@ from spotting.models.mango.losses import Lesson, dice, mean_losses, reading_loss
 from spotting.models.mango.network import reader_stage
 from spotting.models.network import Network, Stage
 from spotting.models.sampling import straightened, to_device
-from spotting.resampling import coverage
 
 # For each character. A text loss above it says that the window missed the string. It must be well under what
 # guessing costs, about 1.3 for plates, or attention settles on places where the text is only guessed.
@@ -54,7 +54,7 @@ class PlateNetwork(Network):
     def forward(self, batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> dict[str, Tensor]:
         images, shrink = batch["images"], plate.COARSE / batch["images"].shape[1]
         owners, truths, classes, lengths, chars = words_of(batch, "owners", "outlines", "classes", "lengths", "chars")
-        coarse = wear.recoloured(batch["coarse"].permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1)
+        coarse = augmentation.recoloured(batch["coarse"].permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1)
         logits = self.locator(coarse)[0].float()[to_device(owners, images)]
         is_placed = ~np.isnan(truths[:, 0, 0, 0])
         attended = np.array([plate.attended_box(one) for one in logits.detach().cpu().numpy()]) / shrink
@@ -65,7 +65,7 @@ class PlateNetwork(Network):
         corners, guesses = plate.windows_on(boxes)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
             pictures = straightened(images, owners, outlines.from_polygons(list(corners)), *plate.WINDOW[::-1].tolist())
-            pictures = wear.worn(pictures, rng).contiguous(memory_format=torch.channels_last)
+            pictures = augmentation.worn(pictures, rng).contiguous(memory_format=torch.channels_last)
         origin, zoom = corners[:, None, None, 0], (plate.WINDOW / (corners[:, 2] - corners[:, 0]))[:, None, None]
         cells = np.tile(plate.WINDOW / 2, (len(owners), 1, 1))
         placed = (truths - origin) * zoom

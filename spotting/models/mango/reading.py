@@ -5,18 +5,18 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from spotting import outlines
-from spotting.geometry import transform
+from spotting.geometry import outlines
+from spotting.geometry.boxes import transform
+from spotting.geometry.packing import packed
+from spotting.geometry.resampling import Picture, assembled, on_host, turned
 from spotting.models import Engine
 from spotting.models.config import ModelConfig
-from spotting.models.dense import looks
+from spotting.models.dense import scales
 from spotting.models.dense.outlining import Found
 from spotting.models.dense.targets import cores
 from spotting.models.mango import grid
 from spotting.models.mango.windows import Windows, stride_of
 from spotting.options import Options
-from spotting.packing import packed
-from spotting.resampling import Picture, assembled, on_host, turned
 from spotting.results import Attention, Word
 
 VOTES = 3  # cells of each word
@@ -29,11 +29,11 @@ _BLOCK = 8
 def predict(engine: Engine, config: ModelConfig, image: Picture, options: Options) -> list[Word]:
     """Attention is learned on text that is near level, so an image whose text is not is also read turned."""
 
-    def read(picture: Picture, first: looks.Look, fields: np.ndarray) -> list[Word]:
-        seen = looks.all_looks(engine, picture, first, fields)
-        return looks.merged([read_look(engine, config, options, look) for look in seen])
+    def read(picture: Picture, first: scales.Look, fields: np.ndarray) -> list[Word]:
+        seen = scales.all_looks(engine, picture, first, fields)
+        return scales.merged([read_look(engine, config, options, look) for look in seen])
 
-    first, fields = looks.first_look(engine, config, image, options)
+    first, fields = scales.first_look(engine, config, image, options)
     angle = _stray_angle(first.found)
     words = read(image, first, fields)
     # Turning a long strip by other than quarters would need a vast canvas.
@@ -42,8 +42,8 @@ def predict(engine: Engine, config: ModelConfig, image: Picture, options: Option
     level, matrix = turned(on_host(image), -angle)
     level = engine.picture(level)
     scale = max(first.picture.shape[:2]) / max(image.shape[:2])
-    again = read(level, *looks.look_at(engine, level, scale))
-    return looks.merged([words, [_mapped(word, np.linalg.inv(matrix)) for word in again]])
+    again = read(level, *scales.look_at(engine, level, scale))
+    return scales.merged([words, [_mapped(word, np.linalg.inv(matrix)) for word in again]])
 
 
 def _stray_angle(found: Found) -> float | None:
@@ -61,7 +61,7 @@ def _mapped(word: Word, matrix: np.ndarray) -> Word:
     return replace(Word.at(word.text, word.score, transform(np.array(word.polygon), matrix)), attention=attention)
 
 
-def read_look(engine: Engine, config: ModelConfig, options: Options, look: looks.Look) -> list[Word]:
+def read_look(engine: Engine, config: ModelConfig, options: Options, look: scales.Look) -> list[Word]:
     regions, size, stride = look.found.outlines, np.array(look.picture.shape[1::-1]), stride_of(config.architecture)
     cells = grid.occupied(cores(regions), grid.cell_size(config.grid, *size), VOTES)
     windows = Windows.around(regions, stride, -(-size // stride))

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spotting import outlines
-from spotting.geometry import upright
-from spotting.resampling import Picture, coverage
+from spotting.geometry import outlines
+from spotting.geometry.boxes import upright
+from spotting.geometry.resampling import Picture, coverage
 
 _MARGIN = np.array([0.4, 0.4, 0.15, 0.15])  # in word heights
 

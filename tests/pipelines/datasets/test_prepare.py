@@ -6,12 +6,13 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
-from pipelines.inspect import sample_picture, summarise
-from pipelines.prepare import prepare
-from pipelines.synth import synth
-from spotting import SpotError, files, tables
+from spotting import SpotError
+from spotting.data.shards import MANIFEST, REJECTS, Shards
+from spotting.io import files, tables
 from spotting.models.config import PRINTABLE_ASCII
-from spotting.shards import MANIFEST, REJECTS, Shards
+from spotting_pipelines.datasets.inspect import sample_picture, summarise
+from spotting_pipelines.datasets.prepare import prepare
+from spotting_pipelines.datasets.synth import synth
 from tests.helpers import write_icdar
 
 

@@ -3,11 +3,11 @@ import threading
 
 import pytest
 
-from pipelines import cluster
-from pipelines.fanout import _tasks, in_tasks, one_pass, with_spotters
-from pipelines.fleet import Fleet
 from spotting import SpotError
 from spotting.models.folder import ModelFolder
+from spotting_pipelines.execution import cluster
+from spotting_pipelines.execution.fanout import _tasks, in_tasks, one_pass, with_spotters
+from spotting_pipelines.execution.fleet import Fleet
 
 
 def test_a_worker_loads_the_model_once_and_its_death_loses_nothing(tmp_path):

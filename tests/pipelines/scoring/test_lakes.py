@@ -8,12 +8,13 @@ import pytest
 from botocore.exceptions import ClientError, EndpointConnectionError
 from s3fs.errors import translate_boto_error
 
-from pipelines.scoring import store as results
-from pipelines.scoring import worker
-from pipelines.scoring.lakes import Lake, content_of, entry_of
-from pipelines.scoring.plan import Plan
-from spotting import Result, SpotError, files
-from spotting.files import Entry
+from spotting import Result, SpotError
+from spotting.io import files
+from spotting.io.files import Entry
+from spotting_pipelines.scoring import store as results
+from spotting_pipelines.scoring import worker
+from spotting_pipelines.scoring.lakes import Lake, content_of, entry_of
+from spotting_pipelines.scoring.plan import Plan
 
 NAMES = ["a;b#c?d%20e+f&g [1].png", "x::y/ é.JPG", "x::y/deep/e\u0301.png", "no extension"]
 

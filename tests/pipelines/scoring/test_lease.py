@@ -1,8 +1,9 @@
 import pytest
 
-from pipelines.scoring import lease as leases
-from pipelines.scoring.lease import lease
-from spotting import SpotError, files
+from spotting import SpotError
+from spotting.io import files
+from spotting_pipelines.scoring import lease as leases
+from spotting_pipelines.scoring.lease import lease
 
 
 def test_a_second_live_job_is_refused_and_the_first_goes_on(store):

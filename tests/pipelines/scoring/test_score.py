@@ -12,14 +12,15 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from pipelines import tracking
-from pipelines.evaluate import evaluate
-from pipelines.fleet import Fleet
-from pipelines.score import score
-from pipelines.scoring import worker
-from spotting import SpotError, files, images, tables
+from spotting import SpotError
+from spotting.data.shards import Shards
+from spotting.io import files, images, tables
 from spotting.models.folder import CONFIG, ModelFolder, config_file
-from spotting.shards import Shards
+from spotting_pipelines.evaluation.evaluate import evaluate
+from spotting_pipelines.execution.fleet import Fleet
+from spotting_pipelines.scoring import worker
+from spotting_pipelines.scoring.score import score
+from spotting_pipelines.tracking import tracking
 from tests import helpers
 from tests.helpers import sign
 

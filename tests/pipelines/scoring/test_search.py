@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipelines.scoring.worker import as_table
-from pipelines.search import Query, matching_words, search
-from spotting import Result, SpotError, Word, tables
-from spotting.geometry import upright
+from spotting import Result, SpotError, Word
+from spotting.geometry.boxes import upright
+from spotting.io import tables
+from spotting_pipelines.scoring.search import Query, matching_words, search
+from spotting_pipelines.scoring.worker import as_table
 from tests.helpers import sign, spot
 
 TEXTS = {"a": "Fire EXIT,\nonly", "b": "EXITS 50% (off)", "c": "Market\nStraße", "d": "皖AD0950", "e": ""}

@@ -9,10 +9,10 @@ import pytest
 from ray import serve
 from starlette.responses import Response
 
-from pipelines.fleet import Fleet
-from pipelines.serve import serving
-from pipelines.serving.shared_port import Listener, lent_port
-from spotting import images
+from spotting.io import images
+from spotting_pipelines.execution.fleet import Fleet
+from spotting_pipelines.serving.serve import serving
+from spotting_pipelines.serving.shared_port import Listener, lent_port
 from tests.helpers import eventually, free_port, sign
 
 

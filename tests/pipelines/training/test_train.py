@@ -10,18 +10,20 @@ import pandas as pd
 import pytest
 from ray import serve
 
-from pipelines import cluster, tracking
-from pipelines.evaluate import evaluate
-from pipelines.registration import register
-from pipelines.registry import find_model, list_models, load_spotter
-from pipelines.score import score
-from pipelines.serve import serving
-from pipelines.train import train
-from pipelines.train_worker import Shares, batches_from
-from spotting import SpotError, images
+from spotting import SpotError
+from spotting.io import images
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
 from spotting.training.run import Run
+from spotting_pipelines.evaluation.evaluate import evaluate
+from spotting_pipelines.execution import cluster
+from spotting_pipelines.scoring.score import score
+from spotting_pipelines.serving.serve import serving
+from spotting_pipelines.tracking import tracking
+from spotting_pipelines.tracking.registration import register
+from spotting_pipelines.tracking.registry import find_model, list_models, load_spotter
+from spotting_pipelines.training.train import train
+from spotting_pipelines.training.worker import Shares, batches_from
 from tests.helpers import Recorder, free_port, numbered_sign, tiny_recipe
 
 

@@ -9,9 +9,10 @@ import pytest
 import scipy.io
 from PIL import Image, ImageOps
 
-from spotting import RotatedBox, SpotError, archives, files, images, tables
-from spotting.labels import formats
-from spotting.labels.items import Item, Reject, Source
+from spotting import RotatedBox, SpotError
+from spotting.data.labels import formats
+from spotting.data.labels.items import Item, Reject, Source
+from spotting.io import archives, files, images, tables
 
 QUAD = [[10, 20], [90, 20], [90, 40], [10, 40]]
 FLAT = [value for point in QUAD for value in point]
@@ -146,7 +147,7 @@ def test_synthtext_traps(read, has_chars):
 
 
 def test_synthtext_keeps_a_background_in_one_split():
-    from spotting.labels.synthtext import _split
+    from spotting.data.labels.synthtext import _split
 
     splits = [{_split(f"{copy}/sea_{number}_{copy}.jpg") for copy in range(5)} for number in range(1000)]
     assert all(len(used) == 1 for used in splits) and 2 < splits.count({"val"}) < 25

@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 
-from spotting import RotatedBox, archives, files
+from spotting import RotatedBox
+from spotting.data.labels import Label, per_image
+from spotting.data.labels.items import numbered_lines
 from spotting.evaluation.lexicons import Lexicon, read_lists
 from spotting.evaluation.metrics import Tally, tally
 from spotting.evaluation.protocols import PROTOCOLS, STANDARD, for_word_spotting
 from spotting.evaluation.report import render
 from spotting.evaluation.summary import Judged, summarise
-from spotting.labels import Label, per_image
-from spotting.labels.items import numbered_lines
+from spotting.io import archives, files
 
 BOX = RotatedBox(50, 50, 60, 20, 0).corners()
 

@@ -1,9 +1,9 @@
 import pytest
 
 from spotting import RotatedBox
+from spotting.data.labels import Label
 from spotting.evaluation.metrics import Tally, tally
 from spotting.evaluation.protocols import PROTOCOLS
-from spotting.labels import Label
 
 
 def box(x, width=100):

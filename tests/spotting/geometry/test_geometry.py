@@ -5,9 +5,11 @@ import shapely
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from spotting import RotatedBox, Word, outlines, tables
-from spotting.geometry import boxes_around, rotation, tidy_polygon, transform, wrap_angle
-from spotting.labels import Label
+from spotting import RotatedBox, Word
+from spotting.data.labels import Label
+from spotting.geometry import outlines
+from spotting.geometry.boxes import boxes_around, rotation, tidy_polygon, transform, wrap_angle
+from spotting.io import tables
 
 boxes = st.builds(
     RotatedBox,

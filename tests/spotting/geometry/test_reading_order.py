@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spotting import RotatedBox, Word
-from spotting.geometry import rotation, transform
-from spotting.reading_order import into_lines
+from spotting.geometry.boxes import rotation, transform
+from spotting.geometry.reading_order import into_lines
 
 PLACES = {"one": (0, 0), "two": (70, 1), "far": (400, -2), "three": (0, 30), "four": (70, 29), "five": (140, 30)}
 

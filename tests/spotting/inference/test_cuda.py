@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from spotting import Spotter, images
+from spotting import Spotter
+from spotting.io import images
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
 from spotting.synth.renderer import Renderer

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from spotting import Spotter
+from spotting.inference import graph_cache
 from spotting.models.folder import WEIGHTS, ModelFolder
 from spotting.models.network import load_network, save_network
-from spotting.runtime import graph_cache
 from tests.helpers import sign
 
 PICTURE = np.asarray(sign({(110, 50): "Fresh", (260, 50): "Coffee"}, height=16)[0])

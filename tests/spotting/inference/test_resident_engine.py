@@ -12,12 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from spotting import RotatedBox, Spotter, images, outlines, resampling
+from spotting import RotatedBox, Spotter
+from spotting.geometry import outlines, resampling
+from spotting.inference.torch_engine import TorchEngine
+from spotting.io import images
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
 from spotting.models.network import fold_norms, load_network, save_network
-from spotting.runtime.torch_engine import TorchEngine
 from spotting.synth.renderer import Renderer
 from tests.helpers import eventually, sign
 

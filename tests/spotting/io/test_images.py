@@ -5,7 +5,8 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from spotting import ImageError, files, images
+from spotting import ImageError
+from spotting.io import files, images
 from tests.helpers import sign
 
 PICTURE = sign({(120, 60): "MARKET"})[0]

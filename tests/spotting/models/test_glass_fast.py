@@ -7,16 +7,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spotting import RotatedBox, outlines, resampling
-from spotting.geometry import rotation, transform, translation, wrap_angle
-from spotting.labels import Label
+from spotting import RotatedBox
+from spotting.data.labels import Label
+from spotting.data.scenes import Scene
+from spotting.geometry import outlines, resampling
+from spotting.geometry.boxes import rotation, transform, translation, wrap_angle
 from spotting.models import architecture, ctc, sampling
 from spotting.models.config import ModelConfig
 from spotting.models.dense import layout, targets
 from spotting.models.dense.losses import sine_squared
 from spotting.models.dense.outlining import find_outlines
 from spotting.models.layers import InterleavedAttention
-from spotting.scenes import Scene
 
 
 def axis(degrees):

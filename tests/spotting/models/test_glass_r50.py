@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spotting import RotatedBox
-from spotting.geometry import wrap_angle
+from spotting.geometry.boxes import wrap_angle
+from spotting.inference.torch_engine import TorchEngine
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.glass_r50 import mask_polygon, network, rotated
 from spotting.models.glass_r50.detector import BoxHead, Truth, anchors, box_loss
 from spotting.models.glass_r50.recognizer import AttentionDecoder
 from spotting.options import Options
-from spotting.runtime.torch_engine import TorchEngine
 from spotting.training.batches import make_batch
 from tests.helpers import sign, tiny_recipe
 

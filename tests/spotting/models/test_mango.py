@@ -8,14 +8,15 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spotting import RotatedBox, outlines
-from spotting.geometry import upright
+from spotting import RotatedBox
+from spotting.data.scenes import Scene
+from spotting.geometry import outlines
+from spotting.geometry.boxes import upright
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.mango import grid, heads, losses, plate
 from spotting.models.mango.plate_network import unguided
 from spotting.models.mango.windows import Windows
-from spotting.scenes import Scene
 from spotting.training.batches import make_batch
 from tests.helpers import sign, tiny_recipe
 
@@ -122,7 +123,7 @@ def test_memory_follows_the_words_and_not_the_picture():
 
 
 def test_rectangles_and_text_are_all_that_such_recipes_see(shards):
-    from spotting.shards import Shards
+    from spotting.data.shards import Shards
 
     rows, one_string = list(Shards.open(shards).split("val").rows())[:2], ModelConfig(architecture="mango-plate")
     rows = [row | {"words": row["words"][:1]} for row in rows]

@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 
 from spotting import Spotter
+from spotting.data.labels.ccpd import parse
 from spotting.evaluation.metrics import Tally, tally
-from spotting.geometry import wrap_angle
-from spotting.labels.ccpd import parse
+from spotting.geometry.boxes import wrap_angle
 from spotting.models.mango import reading
 from tests.helpers import sign, spot
 

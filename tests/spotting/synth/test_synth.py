@@ -9,7 +9,7 @@ import shapely
 from PIL import Image
 
 from spotting import RotatedBox, SpotError
-from spotting.geometry import overlap_areas, shapes
+from spotting.geometry.boxes import overlap_areas, shapes
 from spotting.synth.assets import Assets
 from spotting.synth.fonts import SMALL_EM, Font, glyph
 from spotting.synth.pack import pack_backgrounds, pack_fonts

@@ -12,22 +12,24 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 
-from jobs.recipe_files import load_recipe
 from spotting import Spotter
-from spotting.labels import Label
-from spotting.scenes import Scene, shard_row
-from spotting.shards import Shards
+from spotting.data.labels import Label
+from spotting.data.scenes import Scene, shard_row
+from spotting.data.shards import Shards
 from spotting.training import loop
 from spotting.training.batches import make_batch
 from spotting.training.local import train_locally
 from spotting.training.run import Run
+from spotting_jobs.recipe_files import load_recipe
 from tests import helpers
 
 RECIPES = ["glass-fast", "glass-r50", "mango-r50", "mango-fast", "mango-plate"]
 SMALL = ["image_size=128", "images_per_step=2", "words_per_step=4", "export=false", "validations=1", "frozen=[]"]
 
 
-@pytest.mark.parametrize("path", sorted((Path(__file__).parents[2] / "jobs/recipes").glob("*.toml")), ids=str)
+@pytest.mark.parametrize(
+    "path", sorted((Path(__file__).parents[3] / "jobs/spotting_jobs/recipes").glob("*.toml")), ids=str
+)
 def test_every_shipped_recipe_loads(path):
     assert path.stem.startswith(load_recipe(path.stem).name)
 
@@ -58,7 +60,7 @@ def two_workers(rank: int, folder: str) -> None:
 
 def test_two_workers_keep_the_same_weights_when_one_has_no_words(tmp_path):
     program = "import sys, tests.spotting.test_recipes as t; t.two_workers(int(sys.argv[1]), sys.argv[2])"
-    root, loopback = Path(__file__).parents[2], helpers.environment(GLOO_SOCKET_IFNAME="lo")
+    root, loopback = Path(__file__).parents[3], helpers.environment(GLOO_SOCKET_IFNAME="lo")
     workers = [
         subprocess.Popen([sys.executable, "-c", program, rank, tmp_path], cwd=root, env=loopback) for rank in "01"
     ]

@@ -9,17 +9,18 @@ import pytest
 import safetensors.numpy
 import torch
 
-from jobs.recipe_files import load_recipe
-from spotting import SpotError, Spotter, files
+from spotting import SpotError, Spotter
+from spotting.data.shards import Shards
+from spotting.io import files
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
-from spotting.shards import Shards
 from spotting.training.feed import feed
 from spotting.training.local import train_locally
 from spotting.training.run import Run
 from spotting.training.start import starting_network
 from spotting.training.state import TrainingState
+from spotting_jobs.recipe_files import load_recipe
 from tests import helpers
 from tests.helpers import Recorder, tiny_recipe
 
@@ -127,7 +128,7 @@ def test_local_training_needs_neither_ray_nor_mlflow(shards, tmp_path):
         shards,
         shards,
     ]
-    program = f"{absent}; from jobs.cli import main; main()"
+    program = f"{absent}; from spotting_jobs.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", program, *command], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert ModelFolder.find(done.stdout.split()[-1]).config.width == 0.25

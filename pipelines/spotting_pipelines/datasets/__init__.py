@@ -1,0 +1,1 @@
+"""Preparing, rendering and inspecting shards."""

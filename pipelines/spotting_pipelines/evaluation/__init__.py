@@ -1,0 +1,1 @@
+"""Scoring a model against labels, and promoting it on that evidence."""

@@ -1,0 +1,1 @@
+"""Labelled images: label readers, scenes and shards."""

@@ -1,0 +1,1 @@
+"""Rotated boxes, word outlines, resampling and reading order."""

@@ -1,0 +1,1 @@
+"""Files and URLs, images, archives, tables and drawings."""
