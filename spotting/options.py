@@ -3,17 +3,17 @@
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Protocol, TypedDict
 
 import numpy as np
 
 from spotting.errors import SpotError
 from spotting.results import Word
+from spotting.text.look_alikes import folding
 
 MIN_SIZE, MAX_SIZE = 64, 8192
 MAX_LEXICON = 1_000_000
-_LOOK_ALIKES = ("0Oo", "1Il|", "2Zz", "5Ss", "8B", ".,")
 
 
 class _Model(Protocol):
@@ -29,6 +29,7 @@ class OptionValues(TypedDict, total=False):
     characters: str | None
     lexicon: Iterable[str] | None
     lines: bool | None
+    cropped: bool | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,7 @@ class Options:
     characters: str | None = None
     lexicon: Iterable[str] | None = None
     lines: bool = False
+    cropped: bool = False
 
     def __post_init__(self) -> None:
         if self.min_score is not None and not 0 <= self.min_score <= 1:
@@ -75,15 +77,16 @@ class Options:
 
     def restricted(self, probabilities: np.ndarray, charset: str) -> np.ndarray:
         """(..., classes), where a forbidden character's share goes to an allowed look-alike, or is lost."""
-        return probabilities if self.characters is None else probabilities @ _folding(charset, self.characters)
+        return probabilities if self.characters is None else probabilities @ folding(charset, self.characters)
 
     def corrected(self, words: list[Word]) -> list[Word]:
         """Strips forbidden punctuation, then takes each word to the nearest in the lexicon, if one is near."""
+        unread, words = [word for word in words if not word.text], [word for word in words if word.text]
         if self.characters is not None:
             words = [replace(word, text="".join(filter(self.characters.__contains__, word.text))) for word in words]
         if self.lexicon is not None:
             words = [replace(word, text=self._nearest(word.text)) for word in words]
-        return [word for word in words if word.text]
+        return [word for word in words if word.text] + unread
 
     @cached_property
     def _by_folded(self) -> dict[str, str]:
@@ -102,16 +105,3 @@ class Options:
 
 def _spelled(text: str) -> str:
     return unicodedata.normalize("NFC", text)
-
-
-@lru_cache(maxsize=16)
-def _folding(charset: str, allowed: str) -> np.ndarray:
-    """(classes, classes). Class 0, the blank or the end, stays. So does punctuation, which is stripped afterwards."""
-    matrix = np.zeros((len(charset) + 1,) * 2, np.float32)
-    matrix[0, 0] = 1
-    for source, character in enumerate(charset, 1):
-        twins = character + character.swapcase() + "".join(group for group in _LOOK_ALIKES if character in group)
-        target = next((twin for twin in twins if twin in allowed and twin in charset), None)
-        if target or not character.isalnum():
-            matrix[source, charset.index(target or character) + 1] = 1
-    return matrix

@@ -9,6 +9,7 @@ import numpy as np
 
 from spotting.errors import ImageError, SpotError
 from spotting.geometry.boxes import RotatedBox, boxes_around, long_sides
+from spotting.geometry.reading_order import into_lines
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -53,6 +54,17 @@ class Word:
 
 
 @dataclass(frozen=True, slots=True)
+class Region:
+    """Text that was found but could not be read."""
+
+    box: RotatedBox
+    polygon: list[list[float]]
+
+    def to_row(self) -> dict[str, Any]:
+        return {"box": self.box._asdict(), "polygon": self.polygon}
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """One image's words in reading order, or the `error` that kept it from being read."""
 
@@ -64,6 +76,7 @@ class Result:
     words: list[Word] = field(default_factory=list)
     text: str = ""
     error: str | None = None
+    unread: list[Region] = field(default_factory=list)
     image_token: str | None = field(default=None, compare=False, repr=False)
 
     def draw(self, image: "Source | None" = None, *, attention: bool = False) -> "Image.Image":
@@ -100,7 +113,18 @@ class Result:
             "text": self.text,
             "model": self.model,
             "error": self.error,
+            "unread": [region.to_row() for region in self.unread],
         }
+
+
+def arranged(found: list[Word], as_lines: bool) -> dict[str, Any]:
+    """A result's `words`, `text` and `unread`, from a model's words in any order. One with no text was not read."""
+    lines = into_lines([word for word in found if word.text])
+    return {
+        "words": list(map(joined, lines)) if as_lines else [word for line in lines for word in line],
+        "text": "\n".join(" ".join(word.text for word in line) for line in lines),
+        "unread": [Region(word.box, word.polygon) for word in found if not word.text],
+    }
 
 
 def joined(line: list[Word]) -> Word:

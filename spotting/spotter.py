@@ -12,7 +12,6 @@ from typing import Unpack
 from PIL import Image
 
 from spotting.errors import ImageError, SpotError
-from spotting.geometry.reading_order import into_lines
 from spotting.io import files, images
 from spotting.io.sources import Source, keep, pixels
 from spotting.io.threads import in_order
@@ -20,7 +19,7 @@ from spotting.models import Engine, architecture
 from spotting.models.config import ModelConfig
 from spotting.models.folder import DEFAULT_MODEL, ModelFolder
 from spotting.options import Options, OptionValues
-from spotting.results import Result, joined
+from spotting.results import Result, arranged
 
 _IMAGES_ON_A_GPU = 16  # at once; their calls share batches
 
@@ -117,11 +116,9 @@ class Spotter:
             image = engine.picture(source := source if isinstance(source, bytes) else pixels(source))
         except ImageError as error:
             return Result(path, self.model, version, error=str(error))
-        lines = into_lines(options.corrected(self._architecture.predict(engine, image, options)))
-        words = list(map(joined, lines)) if options.lines else [word for line in lines for word in line]
-        text = "\n".join(" ".join(word.text for word in line) for line in lines)
+        found = arranged(options.corrected(self._architecture.predict(engine, image, options)), options.lines)
         token = None if path else keep(source)
-        return Result(path, self.model, version, image.shape[1], image.shape[0], words, text, image_token=token)
+        return Result(path, self.model, version, image.shape[1], image.shape[0], **found, image_token=token)
 
 
 def usable_cores() -> int:

@@ -1,0 +1,1 @@
+"""Scripts, and the characters that look alike."""
