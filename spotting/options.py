@@ -2,9 +2,9 @@
 
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Protocol, TypedDict
+from typing import Any, NamedTuple, Protocol, TypedDict
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class _Model(Protocol):
 
 
 class OptionValues(TypedDict, total=False):
+    """`Options` as keyword arguments, for type checkers, which cannot derive this."""
+
     min_score: float | None
     size: int | None
     characters: str | None
@@ -32,16 +34,20 @@ class OptionValues(TypedDict, total=False):
     cropped: bool | None
 
 
+def _option(kind: type, help: str) -> Any:
+    return field(default=False if kind is bool else None, metadata={"kind": kind, "help": help})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """None leaves the choice to the model. They are explained in docs/reading.md."""
+    """None leaves the choice to the model. The commands' flags and the service's parameters are made from these."""
 
-    min_score: float | None = None
-    size: int | None = None
-    characters: str | None = None
-    lexicon: Iterable[str] | None = None
-    lines: bool = False
-    cropped: bool = False
+    min_score: float | None = _option(float, "Drop words that score less, from 0 to 1.")
+    size: int | None = _option(int, "Search each image with its longer side this many pixels long.")
+    characters: str | None = _option(str, "Read only these characters.")
+    lexicon: Iterable[str] | None = _option(list, "Read only the words of this list.")
+    lines: bool = _option(bool, "Join each line's words into one.")
+    cropped: bool = _option(bool, "Each image is already one word or line: read it whole, with no search.")
 
     def __post_init__(self) -> None:
         if self.min_score is not None and not 0 <= self.min_score <= 1:
@@ -51,11 +57,11 @@ class Options:
         if self.characters is not None:
             if not self.characters:
                 raise SpotError("characters must not be empty")
-            object.__setattr__(self, "characters", "".join(sorted(set(_spelled(self.characters)))))
+            object.__setattr__(self, "characters", "".join(sorted(set(_normalized(self.characters)))))
         if isinstance(self.lexicon, str):
             raise SpotError("lexicon takes a list of words, not one string")
         if self.lexicon is not None:
-            words = tuple(sorted({word for entry in self.lexicon for word in _spelled(entry).split()}))
+            words = tuple(sorted({word for entry in self.lexicon for word in _normalized(entry).split()}))
             if not 0 < len(words) <= MAX_LEXICON:
                 raise SpotError(f"a lexicon must hold from 1 to {MAX_LEXICON:,} words, not {len(words):,}")
             object.__setattr__(self, "lexicon", words)
@@ -81,7 +87,8 @@ class Options:
 
     def corrected(self, words: list[Word]) -> list[Word]:
         """Strips forbidden punctuation, then takes each word to the nearest in the lexicon, if one is near."""
-        unread, words = [word for word in words if not word.text], [word for word in words if word.text]
+        unread = [word for word in words if not word.text]
+        words = [word for word in words if word.text]
         if self.characters is not None:
             words = [replace(word, text="".join(filter(self.characters.__contains__, word.text))) for word in words]
         if self.lexicon is not None:
@@ -103,5 +110,16 @@ class Options:
         return listed[near[0]] if near else ""
 
 
-def _spelled(text: str) -> str:
+class Declaration(NamedTuple):
+    """A `kind` of `list` is a list of words."""
+
+    name: str
+    kind: type
+    help: str
+
+
+DECLARATIONS = tuple(Declaration(option.name, **option.metadata) for option in fields(Options))
+
+
+def _normalized(text: str) -> str:
     return unicodedata.normalize("NFC", text)

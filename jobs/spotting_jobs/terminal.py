@@ -1,6 +1,7 @@
 """Results go to standard output; progress and notes go to standard error."""
 
 import json
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,14 +10,22 @@ from datetime import timedelta
 from typing import Any
 
 _LOG_SECONDS = 15
+# Control characters, Unicode's line breaks, and the marks that reorder the rest of a line.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def escaped(text: str) -> str:
+    """A file's name, a label or read text as one line that a terminal shows and does not obey."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(escaped(message), file=sys.stderr, flush=True)
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, ensure_ascii=False), flush=True)
+    line = json.dumps(value, ensure_ascii=False)
+    print(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line), flush=True)
 
 
 def print_table(rows: Sequence[dict[str, Any]]) -> None:
@@ -27,7 +36,7 @@ def print_table(rows: Sequence[dict[str, Any]]) -> None:
     columns = list({name: None for row in rows for name in row})
     table = Table(*(name.replace("_", " ") for name in columns), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(str(row.get(name, ""))) for name in columns))
+        table.add_row(*(Text(escaped(str(row.get(name, "")))) for name in columns))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 
