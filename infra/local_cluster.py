@@ -171,9 +171,10 @@ class LocalCluster(contextlib.AbstractContextManager):
         self._start("head", "ray", "start", *options)
         self._wait("head", lambda: self._has_started("head"))
 
-    def start_node(self, name: str) -> None:
+    def start_node(self, name: str, cpus: int = 2, gpus: int = 0) -> None:
         (self.folder / f"{name}.log").unlink(missing_ok=True)
-        self._start(name, sys.executable, Path(__file__).absolute(), "--node", self.environment["RAY_ADDRESS"])
+        address = self.environment["RAY_ADDRESS"]
+        self._start(name, sys.executable, Path(__file__).absolute(), "--node", address, cpus, gpus)
         self._wait(name, lambda: self._has_started(name))
 
     def _has_started(self, name: str) -> None:
@@ -203,15 +204,11 @@ class LocalCluster(contextlib.AbstractContextManager):
         self._processes.pop(name).wait()
 
 
-def _run_node(address: str) -> None:
-    """`ray start` refuses to add a node to a cluster that is kept on loopback, so this does what it would."""
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
+def _run_node(address: str, cpus: str, gpus: str) -> None:
+    from spotting_pipelines.execution.ray_internals import start_loopback_node
 
-    sizes = {"num_cpus": 2, "num_gpus": 0, "object_store_memory": _OBJECT_STORE}
-    ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
-    node = Node(RayParams(gcs_address=address, node_ip_address="127.0.0.1", temp_dir=os.getcwd(), **sizes, **ports))
-    print("Ray runtime started", node.node_id, flush=True)
+    _node = start_loopback_node(address, int(cpus), int(gpus), _OBJECT_STORE)
+    print("Ray runtime started", flush=True)
     signal.pause()
 
 
@@ -227,4 +224,4 @@ def _run_cluster() -> None:
 
 
 if __name__ == "__main__":
-    _run_node(sys.argv[2]) if sys.argv[1:2] == ["--node"] else _run_cluster()
+    _run_node(*sys.argv[2:]) if sys.argv[1:2] == ["--node"] else _run_cluster()

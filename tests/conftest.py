@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-# Before `spotting_pipelines` is imported: tests never touch the developer's cluster, tracking server or cloud account.
+# Tests never touch the developer's cluster, tracking server or cloud account.
 for name in (
     "RAY_ADDRESS",
     "MLFLOW_TRACKING_URI",
+    "MLFLOW_REGISTRY_URI",
     "SPOT_STORAGE",
     "SPOT_API_TOKEN",
     "AWS_PROFILE",
@@ -24,7 +25,6 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 
-import spotting_pipelines  # noqa: E402, F401
 from tests import helpers  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

@@ -55,11 +55,7 @@ def write_signs(folder: Path, split: str, signs) -> None:
 
 
 def environment(**changes) -> dict[str, str]:
-    # MLflow writes the store in use into this process's environment.
-    own = {
-        name: value for name, value in os.environ.items() if name not in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
-    }
-    return own | {name: str(value) for name, value in changes.items()}
+    return os.environ | {name: str(value) for name, value in changes.items()}
 
 
 def write_icdar(folder: Path, count: int) -> Path:
@@ -88,6 +84,14 @@ class Recorder:
 
     def validated(self, step, scores, picture) -> None:
         self.validations.append((step, scores))
+
+
+def stored_at(uri: str) -> str:
+    """Where a registered version's files are, for MLflow's own loaders."""
+    from spotting_pipelines.tracking import registry, tracking
+
+    version = registry.find_version(uri)
+    return tracking.connect().get_model_version_download_uri(version.name, version.version)
 
 
 def spot(*arguments, **options) -> subprocess.CompletedProcess:

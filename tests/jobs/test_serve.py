@@ -247,7 +247,7 @@ def test_python_read_score_pyfunc_and_http_give_the_same_words(service, spotter,
     ModelFolder.find("glass-fast").copy_to((copy := Run.open(recipe, [], None, None, str(tmp_path))).model)
     copy.note(scores={})
     spot("score", lake, tmp_path / "out")
-    pyfunc = mlflow.pyfunc.load_model(register(copy, tracking.TrackedRun(copy)))
+    pyfunc = mlflow.pyfunc.load_model(helpers.stored_at(register(copy, tracking.TrackedRun(copy))))
     expected = spotter.read(IMAGE).to_row()["words"]
     assert len(expected) == 3
     assert json.loads(spot("read", lake, "--json").stdout)["words"] == expected

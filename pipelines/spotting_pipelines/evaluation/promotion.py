@@ -4,16 +4,19 @@ import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import mlflow
 import numpy as np
-from mlflow.entities.model_registry import ModelVersion
 
+from spotting import Spotter
 from spotting.data.shards import HELD_OUT, Shards
 from spotting.errors import SpotError
 from spotting_pipelines.execution.progress import Progress, no_progress
 from spotting_pipelines.tracking import registry, tracking
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities.model_registry import ModelVersion
 
 DEFAULT_ALIAS = "production"
 _REMEMBERED = 100  # earlier holders of an alias
@@ -41,11 +44,13 @@ def promote(
     """
     client = tracking.connect()
     candidate = registry.find_version(model)
-    name, number, holder = candidate.name, int(candidate.version), _holder(client, candidate.name, alias)
+    name, number = candidate.name, int(candidate.version)
+    holder = _holder(client, name, alias)
     scores = {}
     if holder is None:
         # What cannot be loaded must not go live.
-        registry.load_spotter(f"models:/{name}/{number}", device="cpu").read(np.zeros((64, 64, 3), np.uint8))
+        folder = registry.find_model(f"models:/{name}/{number}")
+        Spotter.load(folder.path, device="cpu").read(np.zeros((64, 64, 3), np.uint8))
     elif holder != number:
         opened = [Shards.open(location) for location in data or _training_data(client, candidate)]
         scores = {one: _score(f"models:/{name}/{one}", opened, progress) for one in (holder, number)}
@@ -55,7 +60,7 @@ def promote(
             return Promotion(name, alias, number, holder, scores, False)
         if _holder(client, name, alias) != holder:
             raise SpotError(f"{name}@{alias} moved while the two were compared; run it again")
-        _remember(client, name, alias, [*_earlier(client, name, alias), holder])
+        _set_earlier_holders(client, name, alias, [*_earlier_holders(client, name, alias), holder])
     client.set_registered_model_alias(name, alias, str(number))
     is_worse = holder is None and candidate.tags.get("against_start") == "worse"
     warning = f"It scored less than {candidate.tags['from']}, which it was trained from." if is_worse else None
@@ -65,31 +70,32 @@ def promote(
 def roll_back(model: str, alias: str = DEFAULT_ALIAS) -> Promotion:
     """Give the alias back to its previous holder. Each call goes one further back. `model` is NAME or NAME@ALIAS."""
     name, _, named = model.removeprefix("models:/").partition("@")
-    client, name, alias = tracking.connect(), name.partition("/")[0], named or alias
-    holder, earlier = _holder(client, name, alias), _earlier(client, name, alias)
+    name, alias = name.partition("/")[0], named or alias
+    client = tracking.connect()
+    holder, earlier = _holder(client, name, alias), _earlier_holders(client, name, alias)
     while earlier and earlier[-1] == holder:
         earlier.pop()
     if not earlier:
         raise SpotError(f"{name}@{alias} has no earlier holder to go back to")
     client.set_registered_model_alias(name, alias, str(previous := earlier.pop()))
-    _remember(client, name, alias, earlier)
+    _set_earlier_holders(client, name, alias, earlier)
     return Promotion(name, alias, previous, holder, {}, True)
 
 
-def _holder(client: mlflow.MlflowClient, name: str, alias: str) -> int | None:
+def _holder(client: MlflowClient, name: str, alias: str) -> int | None:
     version = client.get_registered_model(name).aliases.get(alias)
     return None if version is None else int(version)
 
 
-def _earlier(client: mlflow.MlflowClient, name: str, alias: str) -> list[int]:
+def _earlier_holders(client: MlflowClient, name: str, alias: str) -> list[int]:
     return list(json.loads(client.get_registered_model(name).tags.get(f"earlier.{alias}", "[]")))
 
 
-def _remember(client: mlflow.MlflowClient, name: str, alias: str, versions: list[int]) -> None:
+def _set_earlier_holders(client: MlflowClient, name: str, alias: str, versions: list[int]) -> None:
     client.set_registered_model_tag(name, f"earlier.{alias}", json.dumps(versions[-_REMEMBERED:]))
 
 
-def _training_data(client: mlflow.MlflowClient, version: ModelVersion) -> list[str]:
+def _training_data(client: MlflowClient, version: ModelVersion) -> list[str]:
     inputs = client.get_run(version.run_id).inputs if version.run_id else None
     if not (used := inputs.dataset_inputs if inputs else []):
         raise SpotError(f"{version.name}/{version.version} was trained without shards; give --data to compare it on")

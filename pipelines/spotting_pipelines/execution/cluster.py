@@ -1,133 +1,170 @@
-"""Connects to the Ray cluster at $RAY_ADDRESS, or starts a private one."""
+"""What the Ray cluster has to run on, and waiting for more of it."""
 
-import contextlib
 import logging
 import os
-import warnings
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
-from unittest import mock
 
 import ray
-import ray.data
-from ray.util.annotations import RayDeprecationWarning
+from ray.util import placement_group, remove_placement_group
 
 from spotting.errors import SpotError
 from spotting.io import files
-from spotting.spotter import usable_cores
+from spotting_pipelines.execution import startup
 
-_MOST_NODES = 1000
+WAIT_VARIABLE = "SPOT_NODE_WAIT_SECONDS"
+_DEFAULT_WAIT_SECONDS = 600
+_NODE_LABEL = "ray.io/node-id"
+_logger = logging.getLogger(__name__)
+_usable_by_kind: dict[str, bool] = {}
+
+type Bundle = dict[str, float]
+"""What one worker needs, such as {"CPU": 2, "GPU": 0.25}."""
 
 
 @dataclass(frozen=True, slots=True)
-class Cluster:
-    """What is there now, and the most that an autoscaler can bring."""
+class Node:
+    """`gpus` is what Ray counts, which may be Apple's, AMD's or too old for PyTorch."""
 
+    id: str
     cpus: int
-    gpus: int
-    smallest_node_cpus: int
-    nodes: int
+    gpus: int = 0
+    gpu_kind: str = ""
+
+
+def _has_usable_gpu(node: Node) -> bool:
+    """Asks one node for each kind of GPU."""
+    if node.gpu_kind not in _usable_by_kind:
+        # The process ends after its one call, which frees the GPU's memory.
+        probe = ray.remote(num_cpus=0, max_calls=1, label_selector={_NODE_LABEL: node.id})(_gpu_fault)
+        if fault := ray.get(probe.remote()):
+            _logger.warning("Ray counts a GPU that is left unused: %s", fault)
+        _usable_by_kind[node.gpu_kind] = not fault
+    return _usable_by_kind[node.gpu_kind]
+
+
+def _gpu_fault() -> str | None:
+    import torch
+
+    if not torch.cuda.is_available():
+        return "PyTorch finds no CUDA device"
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The nodes that are there now. Ray has no public way to tell what an autoscaler could bring."""
+
+    nodes: tuple[Node, ...]
     is_embedded: bool
-    most_cpus: int
-    most_gpus: int
-    cpus_per_gpu: float
+    has_usable_gpu: Callable[[Node], bool] = _has_usable_gpu
 
     def __str__(self) -> str:
-        return f"a cluster of at most {self.most_cpus:,} CPUs and {self.most_gpus:,} GPUs"
+        return f"a cluster of {self.cpus:,} CPUs and {self.gpus:,} usable GPUs"
+
+    @cached_property
+    def _gpu_nodes(self) -> list[Node]:
+        return [node for node in self.nodes if node.gpus and self.has_usable_gpu(node)]
+
+    @property
+    def cpus(self) -> int:
+        return sum(node.cpus for node in self.nodes)
+
+    @property
+    def gpus(self) -> int:
+        return sum(node.gpus for node in self._gpu_nodes)
+
+    @property
+    def cpus_per_gpu(self) -> float:
+        return min((node.cpus / node.gpus for node in self._gpu_nodes), default=0)
+
+    @property
+    def smallest_node_cpus(self) -> int:
+        return min((node.cpus for node in self.nodes if node.cpus), default=1)
 
     @property
     def has_several_nodes(self) -> bool:
-        return self.nodes > 1 or self.most_cpus > self.cpus
+        return len(self.nodes) > 1
+
+    @property
+    def gpu_selector(self) -> dict[str, str]:
+        """A label selector that keeps GPU workers off the nodes whose GPUs they cannot use."""
+        unusable = [node.id for node in self.nodes if node.gpus and node not in self._gpu_nodes]
+        return {_NODE_LABEL: f"!in({','.join(unusable)})"} if unusable else {}
+
+    def with_room_for(self, bundles: Sequence[Bundle]) -> Cluster:
+        """This cluster, once it is large enough. One that can grow is asked to, and is given ten minutes."""
+        cpus = sum(bundle.get("CPU", 0) for bundle in bundles)
+        gpus = round(sum(bundle.get("GPU", 0) for bundle in bundles), 4)
+        needs = f"{cpus:g} CPU" + (f" and {gpus:g} GPU" if gpus else "")
+
+        def is_enough(cluster: Cluster) -> bool:
+            return cluster.cpus >= cpus and (not gpus or cluster.gpus >= gpus)
+
+        if is_enough(self):
+            return self
+        if self.is_embedded:
+            raise SpotError(f"the job needs {needs}, and can never run on {self}")
+        seconds = wait_seconds()
+        _logger.warning("Waiting up to %g s for nodes: the job needs %s, and this is %s", seconds, needs, self)
+        deadline = time.monotonic() + seconds
+        # A pending placement group is what an autoscaler acts on. Unlike `request_resources`, it is this job's own.
+        demand = placement_group([{name: size for name, size in bundle.items() if size} for bundle in bundles])
+        try:
+            while not is_enough(cluster := _current()):
+                if time.monotonic() > deadline:
+                    raise SpotError(
+                        f"the job needs {needs}, and after {seconds:g} s this is still {cluster}; "
+                        f"add nodes, or set {WAIT_VARIABLE} to wait longer"
+                    )
+                time.sleep(1)
+        finally:
+            remove_placement_group(demand)
+        return cluster
 
 
-def connect() -> Cluster:
-    """Later calls share the first one's connection."""
-    if not ray.is_initialized():
-        _start()
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    config = ray._private.state.state.get_cluster_config()
-    groups = [(dict(group.resources), group.max_count) for group in config.node_group_configs] if config else []
-    return described(nodes, groups, not os.environ.get("RAY_ADDRESS"))
+def wait_seconds() -> float:
+    """How long a job waits for nodes."""
+    try:
+        return float(os.environ.get(WAIT_VARIABLE, _DEFAULT_WAIT_SECONDS))
+    except ValueError as error:
+        raise SpotError(f"{WAIT_VARIABLE} must be a number of seconds") from error
 
 
-def described(nodes: list[dict[str, float]], groups: list[tuple[dict[str, float], int]], is_embedded: bool) -> Cluster:
-    """From the live nodes' resources, and each autoscaling group's with its most nodes; -1 is no limit."""
-    shapes = [*nodes, *(shape for shape, count in groups if count)]
-    now = [int(sum(node.get(name, 0) for node in nodes)) for name in ("CPU", "GPU")]
-    cpus, gpus = (
-        max(live, int(sum(shape.get(name, 0) * (_MOST_NODES if count < 0 else count) for shape, count in groups)))
-        for name, live in zip(("CPU", "GPU"), now, strict=True)
-    )
-    if not cpus:
-        raise SpotError("the Ray cluster has no CPUs to run on, and no autoscaler to bring any")
-    smallest = min(int(shape["CPU"]) for shape in shapes if shape.get("CPU"))
-    per_gpu = min((shape.get("CPU", 0) / shape["GPU"] for shape in shapes if shape.get("GPU")), default=0)
-    return Cluster(now[0], now[1], smallest, len(nodes), is_embedded, cpus, gpus, per_gpu)
+def connect(*, wants_gpu: bool = False) -> Cluster:
+    """A cluster with a CPU at least. Later calls share the first one's connection.
 
-
-def pin_ray_data_here() -> None:
-    """Ray Data pins helpers that the whole cluster shares to the node that first uses it.
-
-    If that is a training worker's node and it is lost, every later job fails, so the driver goes first.
+    `wants_gpu` makes the first node that an empty cluster is asked for one with a GPU.
     """
-    from ray.data._internal.execution.node_trackers.actor_location import get_or_create_actor_location_tracker
-    from ray.data._internal.stats import get_or_create_stats_actor
-    from ray.data._internal.stats_summary_actor import _get_or_create_stats_summary_actor
+    startup.start()
+    cluster = _current()
+    return cluster if cluster.cpus else cluster.with_room_for([{"CPU": 1, "GPU": int(wants_gpu)}])
 
-    get_or_create_actor_location_tracker(), get_or_create_stats_actor(), _get_or_create_stats_summary_actor()
+
+def _current() -> Cluster:
+    nodes = (
+        Node(
+            id=node["NodeID"],
+            cpus=int(node["Resources"].get("CPU", 0)),
+            gpus=int(node["Resources"].get("GPU", 0)),
+            gpu_kind=node["Labels"].get("ray.io/accelerator-type", node["NodeID"]),
+        )
+        for node in ray.nodes()
+        if node["Alive"]
+    )
+    return Cluster(tuple(nodes), startup.is_embedded())
 
 
 def beside_driver() -> dict[str, Any]:
     """Ray options for a helper that must last as long as the job does."""
-    return {"num_cpus": 0, "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
-
-
-def _start() -> None:
-    address = os.environ.get("RAY_ADDRESS")
-    warnings.filterwarnings("ignore", module=r"ray(\.|$)")
-    warnings.filterwarnings("ignore", category=RayDeprecationWarning)
-    # Ray's processes have another current folder.
-    os.environ["SPOT_HOME"] = str(files.home())
-    # Ray reports a worker's death on standard output, which is for results.
-    report = ray._private.worker.print_to_stdstream
-    ray._private.worker.print_to_stdstream = lambda data, ignore_prefix: report(data | {"is_err": True}, ignore_prefix)
-    # Ray puts the current folder first on its workers' import path, where a user's `jobs.py` would hide ours.
-    with contextlib.chdir(_work_folder()):
-        if address:
-            try:
-                ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
-            except ConnectionError as error:
-                raise SpotError(f"RAY_ADDRESS={address}: no Ray cluster answers there") from error
-        else:
-            # That server asks cloud metadata services where it runs, even with usage reports and the dashboard off.
-            # The log monitor polls for output that nobody takes.
-            with mock.patch.multiple(
-                "ray._private.node.Node", start_api_server=mock.DEFAULT, start_log_monitor=mock.DEFAULT
-            ):
-                ray.init(
-                    "local",
-                    num_cpus=usable_cores(),
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.CRITICAL,
-                )
-    quieten()
-
-
-def _work_folder() -> str:
-    folder = files.home() / "ray"
-    folder.mkdir(parents=True, exist_ok=True)
-    return str(folder)
-
-
-def quieten() -> None:
-    """Keep Ray's logs in its log files, out of the terminal."""
-    for name in ("ray", "ray.data", "ray.train"):
-        for handler in logging.getLogger(name).handlers:
-            if isinstance(handler, logging.StreamHandler) and not isinstance(handler, logging.FileHandler):
-                handler.setLevel(logging.CRITICAL + 1)
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
+    return {"num_cpus": 0, "label_selector": {_NODE_LABEL: ray.get_runtime_context().get_node_id()}}
 
 
 def require_shared(cluster: Cluster, location: str, what: str) -> None:
@@ -142,11 +179,10 @@ def require_shared(cluster: Cluster, location: str, what: str) -> None:
 
 
 def require_visible(cluster: Cluster, path: str, what: str, shown: str | None = None) -> None:
-    """Refuse a local path that some node cannot see. An autoscaler is made to bring a node to ask."""
+    """Refuse a local path that some node cannot see."""
     if not cluster.has_several_nodes or not files.is_local(path):
         return
     look = ray.remote(lambda: os.path.exists(path))
-    places = [{"ray.io/node-id": node["NodeID"]} for node in ray.nodes() if node["Alive"]]
-    asked = [look.options(num_cpus=0, label_selector=place).remote() for place in places]
-    if not all(ray.get(asked if cluster.cpus else [look.remote()])):
+    asked = [look.options(num_cpus=0, label_selector={_NODE_LABEL: node.id}).remote() for node in cluster.nodes]
+    if not all(ray.get(asked)):
         raise SpotError(f"{shown or path}: {what} must be on storage that every node shares, such as s3://")

@@ -1,13 +1,17 @@
-"""Ends a worker that has stalled or can no longer be trusted, so that Ray replaces it."""
+"""Ends a worker that has stalled or has run out of memory, so that Ray replaces it."""
 
 import faulthandler
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from spotting.errors import is_not_a_bug
+
+# PyTorch, OpenVINO and OpenCV raise their general errors for it.
+_OUT_OF_MEMORY = re.compile(r"out of memory|insufficient memory|(failed to|can't|cannot) allocate|bad_alloc", re.I)
 
 
 @contextmanager
@@ -25,12 +29,15 @@ def watchdog(seconds: float) -> Iterator[Callable[[], None]]:
 
 
 @contextmanager
-def dying_of_bugs() -> Iterator[None]:
-    """Running out of memory, or a fault of the GPU, may spoil every later image. A death is isolated and retried."""
+def exit_on_out_of_memory() -> Iterator[None]:
+    """It may spoil every later image, and a death is traced to its image. Any other error fails the job, in view."""
     try:
         yield
     except Exception as error:
-        if is_not_a_bug(error):
+        if is_not_a_bug(error) or not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
             raise
         traceback.print_exc()
         os._exit(1)
+
+
+dying_of_bugs = exit_on_out_of_memory

@@ -10,12 +10,12 @@ import ray
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
 from ray import serve
-from ray.serve._private import replica
 from ray.serve.config import AutoscalingContext
 
 from spotting import Result, Spotter
 from spotting.models.folder import DEFAULT_MODEL, ModelFolder
 from spotting.options import Options, OptionValues
+from spotting_pipelines.execution import ray_internals
 from spotting_pipelines.serving.api import make_api
 from spotting_pipelines.serving.following import Following, Served
 from spotting_pipelines.serving.guard import TOKEN_VARIABLE, is_loopback
@@ -105,8 +105,7 @@ class Reader:
 def _keep_replica_on_loopback() -> None:
     """Serve gives each replica a gRPC port on every interface, even where the rest of Ray is on loopback."""
     if is_loopback(address := ray.util.get_node_ip_address()):
-        add_port = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, _: add_port(server, f"{address}:0")
+        ray_internals.bind_replica_port(address)
 
 
 def replicas_needed(context: AutoscalingContext) -> tuple[float, dict[str, Any]]:

@@ -15,6 +15,7 @@ class ReadOptions(BaseModel, extra="forbid"):
     characters: str | None = Field(default=None, description="Read only these characters.")
     lexicon: list[str] | None = Field(default=None, description="Read only these words: repeated, or parted by spaces.")
     lines: bool | None = Field(default=None, description="Join each line's words into one.")
+    cropped: bool | None = Field(default=None, description="")
 
 
 def option_values(fields: list[tuple[str, str]]) -> OptionValues:

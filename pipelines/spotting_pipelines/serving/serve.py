@@ -61,7 +61,7 @@ def serving(
 
 def _fitted(fleet: Fleet, resources: cluster.Cluster) -> Fleet:
     """Unlike a scoring worker, a CPU replica takes several cores, so that a lone request is answered sooner."""
-    if not (fleet.threads or (resources.most_gpus if fleet.gpus is None else fleet.gpus)):
-        share = max(resources.most_cpus // fleet.min_workers, 1)
+    if not (fleet.threads or (resources.gpus if fleet.gpus is None else fleet.gpus)):
+        share = max(resources.cpus // fleet.min_workers, 1)
         fleet = replace(fleet, threads=min(_MOST_THREADS, resources.smallest_node_cpus, share))
     return fleet.fitted(resources)

@@ -5,20 +5,21 @@ import tempfile
 import warnings
 from importlib.metadata import version
 from pathlib import Path
-
-import mlflow
-from mlflow.models import ModelSignature
-from mlflow.models.model import ModelInfo
-from mlflow.types.schema import Array, ColSpec, DataType, Object, Property, Schema
+from typing import TYPE_CHECKING
 
 import spotting
+from spotting.errors import SpotError
 from spotting.geometry.boxes import RotatedBox
 from spotting.models.folder import ModelFolder
 from spotting.training.run import Run
+from spotting_pipelines.tracking import tracking
 from spotting_pipelines.tracking.registry import CANDIDATE
-from spotting_pipelines.tracking.tracking import TrackedRun
 
-_READING_NEEDS: tuple[str, ...] = (
+if TYPE_CHECKING:
+    from mlflow.models import ModelSignature
+    from mlflow.models.model import ModelInfo
+
+_READING_NEEDS = (
     "fsspec",
     "numpy",
     "opencv-python-headless",
@@ -26,49 +27,54 @@ _READING_NEEDS: tuple[str, ...] = (
     "pandas",
     "pillow",
     "pillow-heif",
+    "pypdfium2",
+    "shapely",
+    "simplejpeg",
 )
-_READING_NEEDS += ("shapely", "simplejpeg")
-_WORD = Object(
-    [
-        Property("text", DataType.string),
-        Property("score", DataType.double),
-        Property("box", Object([Property(name, DataType.double) for name in RotatedBox._fields])),
-        Property("polygon", Array(Array(DataType.double))),
-    ]
-)
-SIGNATURE = ModelSignature(
-    Schema([ColSpec(DataType.binary, "image")]),
-    Schema(
-        [
-            *(ColSpec(DataType.long, name, required=False) for name in ("width", "height")),
-            ColSpec(Array(_WORD), "words"),
-            *(ColSpec(DataType.string, name) for name in ("text", "model")),
-            ColSpec(DataType.string, "error", required=False),
-        ]
-    ),
-)
+_PYTORCH_NEEDS = ("torch", "safetensors", "timm")
+_MAX_NAME = 256  # the registry's column, which PostgreSQL enforces and SQLite does not
 
 
-def register(run: Run, tracked: TrackedRun) -> str:
-    """Register under the recipe's name, once however often it is called. Returns the version's `models:/` URI."""
-    client, name = tracked.client, run.recipe.name
-    versions = list(client.search_model_versions(f"run_id = '{tracked.id}'"))
-    if not versions:
-        folder = ModelFolder.find(run.model)
-        tags = {"run": run.name, "model": folder.identity, "data": " ".join(shards.identity for shards in run.data)}
-        tags |= {metric: str(value) for metric, value in run.notes()["scores"].items() if metric.endswith("hmean")}
-        if run.notes().get("start_scores"):
-            tags |= {"from": run.start or "", "against_start": "worse" if run.is_worse else "no worse"}
-        with mlflow.start_run(tracked.id):
-            logged = _log_model(folder, name)
+def reserve_name(name: str) -> None:
+    """Make the registered model if it is new. Called before training, it finds whatever the registry would refuse."""
+    if len(name) > _MAX_NAME:
+        raise SpotError(f"a registered model's name holds {_MAX_NAME} characters at most, not {len(name)}")
+    with tracking.faults_of(f"{name} cannot be registered"):
+        client = tracking.connect()
         if not client.search_registered_models(f"name = '{name}'"):
             client.create_registered_model(name)
-        source, about = logged.model_uri, _description(run)
-        versions = [
-            client.create_model_version(name, source, tracked.id, tags, description=about, model_id=logged.model_id)
-        ]
-        client.set_registered_model_alias(name, CANDIDATE, versions[0].version)
-    return f"models:/{name}/{versions[0].version}"
+
+
+def register(run: Run, tracked: tracking.TrackedRun) -> str:
+    """Register under the recipe's name, once however often it is called. Returns the version's `models:/` URI."""
+    client, name = tracked.client, run.recipe.name
+    if versions := client.search_model_versions(f"run_id = '{tracked.id}'"):
+        return f"models:/{name}/{versions[0].version}"
+    reserve_name(name)
+    folder = ModelFolder.find(run.model)
+    with tracking.as_default_store():
+        logged = _log_model(folder, name, tracked.id)
+        # A registry apart from the tracking store cannot look a logged model up.
+        is_one_store = tracking.registry_uri() == tracking.store_uri()
+        created = client.create_model_version(
+            name,
+            source=logged.model_uri if is_one_store else logged.artifact_path,
+            run_id=tracked.id,
+            tags=_tags(run, folder),
+            description=_description(run),
+            model_id=logged.model_id if is_one_store else None,
+        )
+    client.set_registered_model_alias(name, CANDIDATE, created.version)
+    return f"models:/{name}/{created.version}"
+
+
+def _tags(run: Run, folder: ModelFolder) -> dict[str, str]:
+    notes = run.notes()
+    tags = {"run": run.name, "model": folder.identity, "data": " ".join(shards.identity for shards in run.data)}
+    tags |= {metric: str(value) for metric, value in notes["scores"].items() if metric.endswith("hmean")}
+    if notes.get("start_scores"):
+        tags |= {"from": run.start or "", "against_start": "worse" if run.is_worse else "no worse"}
+    return tags
 
 
 def _description(run: Run) -> str:
@@ -78,20 +84,46 @@ def _description(run: Run) -> str:
     return f"Trained from {run.start or 'the start'} on {data}. {'Not validated.' if after is None else scores}"
 
 
-def _log_model(folder: ModelFolder, name: str) -> ModelInfo:
-    needs = _READING_NEEDS if folder.graphs else (*_READING_NEEDS, "torch", "safetensors", "timm")
-    with tempfile.TemporaryDirectory() as staging, warnings.catch_warnings(action="ignore", category=UserWarning):
+def _signature() -> ModelSignature:
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import Array, ColSpec, DataType, Object, Property, Schema
+
+    place = [
+        Property("box", Object([Property(name, DataType.double) for name in RotatedBox._fields])),
+        Property("polygon", Array(Array(DataType.double))),
+    ]
+    word = [Property("text", DataType.string), Property("score", DataType.double), *place]
+    outputs = [
+        ColSpec(DataType.long, "width", required=False),
+        ColSpec(DataType.long, "height", required=False),
+        ColSpec(Array(Object(word)), "words"),
+        ColSpec(DataType.string, "text"),
+        ColSpec(DataType.string, "model"),
+        ColSpec(DataType.string, "error", required=False),
+        ColSpec(Array(Object(place)), "unread"),
+    ]
+    return ModelSignature(Schema([ColSpec(DataType.binary, "image")]), Schema(list(outputs)))
+
+
+def _log_model(folder: ModelFolder, name: str, run_id: str) -> ModelInfo:
+    import mlflow
+
+    needs = _READING_NEEDS if folder.graphs else (*_READING_NEEDS, *_PYTORCH_NEEDS)
+    with (
+        mlflow.start_run(run_id, nested=mlflow.active_run() is not None),
+        tempfile.TemporaryDirectory() as staging,
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+    ):
         # The library travels with the model: it is on no package index, where its name could be anyone's.
         library = Path(staging, "spotting")
-        shutil.copytree(
-            Path(spotting.__file__).parent, library, ignore=shutil.ignore_patterns("__pycache__", "weights")
-        )
+        left_out = shutil.ignore_patterns("__pycache__", "weights")
+        shutil.copytree(Path(spotting.__file__).parent, library, ignore=left_out)
         folder.copy_to(model := f"{staging}/model")
         return mlflow.pyfunc.log_model(
-            name=name,
+            name=name.replace(".", "_"),  # MLflow allows a dot in a registered model's name, but not here
             python_model=str(Path(__file__).with_name("pyfunc_model.py")),
             artifacts={"model": model},
             code_paths=[str(library)],
-            signature=SIGNATURE,
+            signature=_signature(),
             pip_requirements=[f"{package}=={version(package).partition('+')[0]}" for package in needs],
         )

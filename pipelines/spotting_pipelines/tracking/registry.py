@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from spotting import Spotter
 from spotting.errors import SpotError
 from spotting.models.folder import CONFIG, ModelFolder
+from spotting_pipelines.tracking import tracking
 
 if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
@@ -15,6 +16,7 @@ CANDIDATE = "candidate"  # the alias of a name's newest version
 
 
 def find_model(model: str) -> ModelFolder:
+    """`Spotter.load` finds this through the entry point `spotting.model_sources`."""
     return _download(model) if model.startswith("models:/") else ModelFolder.find(model)
 
 
@@ -25,17 +27,16 @@ def load_spotter(model: str, **options: Any) -> Spotter:
 
 def find_version(model: str) -> ModelVersion:
     """From NAME/VERSION, NAME@ALIAS, or NAME for its candidate, with or without `models:/`."""
-    from spotting_pipelines.tracking import tracking
-
-    client, wanted = tracking.connect(), model.removeprefix("models:/")
+    wanted = model.removeprefix("models:/")
     name, _, number = wanted.partition("/")
-    try:
+    with tracking.faults_of(model):
+        client = tracking.connect()
+        if number == "latest":
+            number = max((one.version for one in client.get_latest_versions(name)), key=int, default=number)
         if number:
             return client.get_model_version(name, number)
         name, _, alias = wanted.partition("@")
         return client.get_model_version_by_alias(name, alias or CANDIDATE)
-    except tracking.FAULTS as error:
-        raise SpotError(f"{model}: {error}") from error
 
 
 def pinned(model: str) -> str:
@@ -47,16 +48,13 @@ def pinned(model: str) -> str:
 
 
 def _download(uri: str) -> ModelFolder:
-    import mlflow
+    version = find_version(uri)
+    with tempfile.TemporaryDirectory() as copy, tracking.faults_of(uri):
+        from mlflow.artifacts import download_artifacts
 
-    from spotting_pipelines.tracking import tracking
-
-    tracking.connect()
-    with tempfile.TemporaryDirectory() as copy:
-        try:
-            root = Path(mlflow.artifacts.download_artifacts(uri, dst_path=copy))
-        except mlflow.MlflowException as error:
-            raise SpotError(f"{uri}: {error.message}") from error
+        # Given the `models:/` URI itself, MLflow would ask the process's default registry.
+        location = tracking.connect().get_model_version_download_uri(version.name, version.version)
+        root = Path(download_artifacts(location, dst_path=copy, tracking_uri=tracking.store_uri()))
         if not (configs := list(root.glob(f"artifacts/*/{CONFIG}"))):
             raise SpotError(f"{uri}: not a spotting model")
         return ModelFolder.from_files(ModelFolder(configs[0].parent).contents())
@@ -64,19 +62,11 @@ def _download(uri: str) -> ModelFolder:
 
 def list_models() -> list[dict[str, Any]]:
     """Every registered version, newest first within each name."""
-    from spotting_pipelines.tracking import tracking
-
-    client, rows = tracking.connect(), []
+    client = tracking.connect()
+    rows = []
     for model in client.search_registered_models():
         for version in client.search_model_versions(f"name = '{model.name}'", order_by=["version_number DESC"]):
             aliases = [alias for alias, number in model.aliases.items() if str(number) == str(version.version)]
-            rows.append(
-                {
-                    "name": model.name,
-                    "version": int(version.version),
-                    "aliases": aliases,
-                    "run_id": version.run_id,
-                    **version.tags,
-                }
-            )
+            row = {"name": model.name, "version": int(version.version), "aliases": aliases, "run_id": version.run_id}
+            rows.append(row | version.tags)
     return rows

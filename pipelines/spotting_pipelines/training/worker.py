@@ -14,7 +14,6 @@ import safetensors.numpy
 from PIL import Image
 from ray.util.queue import Queue
 
-from spotting.errors import SpotError
 from spotting.models import Batch
 from spotting.training.batches import BatchSource
 from spotting.training.run import Run
@@ -29,8 +28,8 @@ class Shares:
 
     threads: int
     cpus: float
-    feeders: int
-    feeder_cpus: float
+    loaders: int
+    loader_cpus: float
 
 
 class QueueReporter:
@@ -57,26 +56,22 @@ def work(config: dict[str, Any]) -> None:
     rank = ray.train.get_context().get_world_rank()
     torch.set_num_threads(shares.threads)
     cv2.setNumThreads(0)
-    try:
-        train(
-            run,
-            lambda step: batches_from(run.batches(), rank, step, shares),
-            QueueReporter(config["queue"]),
-            ray.train.torch.get_device(),
-            config["pause_after"],
-        )
-    except SpotError as error:
-        config["queue"].put(("failed", error))
-        raise
+    train(
+        run,
+        lambda step: batches_from(run.batches(), rank, step, shares),
+        QueueReporter(config["queue"]),
+        ray.train.torch.get_device(),
+        config["pause_after"],
+    )
 
 
 def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares) -> Iterator[Batch]:
     """Each worker has a stream of its own that starts at the restored step, so a restart replays nothing."""
-    if not shares.feeders:
+    if not shares.loaders:
         yield from (source.batch(rank, step) for step in count(first_step))
     shared = ray.put(source)
     gate: Any = ray.remote(_Gate).options(**cluster.beside_driver()).remote()
-    ahead = 2 * _STEPS_PER_TASK * (shares.feeders + 1)
+    ahead = 2 * _STEPS_PER_TASK * (shares.loaders + 1)
     gate.open_to.remote(first_step + ahead)
     for start in count(first_step, _STEPS_PER_DATASET):
         # `range` and `from_arrow` run tasks that wait for a whole free CPU, which a small machine may never have.
@@ -84,13 +79,13 @@ def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares
         steps = ray.data.from_items(numbers, override_num_blocks=_STEPS_PER_DATASET // _STEPS_PER_TASK)
         steps.context.execution_options.preserve_order = True
         made = steps.map_batches(
-            _Feeder,
+            _Loader,
             fn_constructor_args=(shared, rank, gate),
             batch_size=None,
             batch_format="pyarrow",
-            num_cpus=shares.feeder_cpus,
-            max_restarts=0,  # a feeder's death fails the attempt, and attempts are bounded
-            compute=ray.data.ActorPoolStrategy(size=shares.feeders),
+            num_cpus=shares.loader_cpus,
+            max_restarts=0,  # a loader's death fails the attempt, and attempts are bounded
+            compute=ray.data.ActorPoolStrategy(size=shares.loaders),
         )
         for block in made.iter_batches(batch_size=None, batch_format="pyarrow"):
             gate.open_to.remote(block["step"][-1].as_py() + ahead)
@@ -98,7 +93,7 @@ def batches_from(source: BatchSource, rank: int, first_step: int, shares: Shares
 
 
 class _Gate:
-    """Keeps feeders just ahead of training. Ray Data's own back-pressure polls, which starves the loop of the GIL."""
+    """Keeps loaders just ahead of training. Ray Data's own back-pressure polls, which starves the loop of the GIL."""
 
     def __init__(self) -> None:
         self._step, self._moved = 0, asyncio.Condition()
@@ -113,7 +108,7 @@ class _Gate:
             await self._moved.wait_for(lambda: step <= self._step)
 
 
-class _Feeder:
+class _Loader:
     """An actor, since Ray ends a task's idle process, and with it the renderer's drawn glyphs."""
 
     def __init__(self, source: ray.ObjectRef, rank: int, gate: Any) -> None:
@@ -122,7 +117,8 @@ class _Feeder:
         self._rank, self._gate = rank, gate
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        ray.get(self._gate.wait.remote((steps := block["item"].to_pylist())[0]))
+        steps = block["item"].to_pylist()
+        ray.get(self._gate.wait.remote(steps[0]))
         batches = (self._source.batch(self._rank, step) for step in steps)
         plain = ({name: np.ascontiguousarray(part) for name, part in batch.items()} for batch in batches)
         return pa.table({"step": steps, "batch": pa.array(map(safetensors.numpy.save, plain), pa.large_binary())})

@@ -24,7 +24,7 @@ from spotting_pipelines.tracking.registration import register
 from spotting_pipelines.tracking.registry import find_model, list_models, load_spotter
 from spotting_pipelines.training.train import train
 from spotting_pipelines.training.worker import Shares, batches_from
-from tests.helpers import Recorder, free_port, numbered_sign, tiny_recipe
+from tests.helpers import Recorder, free_port, numbered_sign, stored_at, tiny_recipe
 
 
 def test_ray_data_gives_the_batches_of_the_plain_function(shards, tmp_path):
@@ -66,7 +66,7 @@ def test_a_registered_model_reads_as_the_spotter_does(shards, tmp_path, spotter)
     expected = spotter.read(content)
     assert expected.words and load_spotter(uri, device="cpu").read(content) == expected
 
-    model = mlflow.pyfunc.load_model(uri)
+    model = mlflow.pyfunc.load_model(stored_at(uri))
     assert model.metadata.signature.inputs.input_names() == ["image"]
     good, bad = model.predict(pd.DataFrame({"image": [content, b"no image"]})).to_dict("records")
     assert good["words"] == expected.to_row()["words"] and "not an image" in bad["error"]
@@ -82,7 +82,7 @@ def test_an_unknown_registered_model_is_one_line():
 @pytest.mark.long
 def test_a_diverging_run_and_an_impossible_request_end_with_their_reasons(shards, tmp_path):
     run = Run.open(tiny_recipe(learning_rate=1e30), [shards], None, None, str(tmp_path))
-    with pytest.raises(SpotError, match="1000 workers can never run"):
+    with pytest.raises(SpotError, match="needs 250 CPU, and can never run"):
         train(run, Recorder(), workers=1000)
     with pytest.raises(SpotError, match="stopped being finite"):
         train(run, Recorder())
@@ -94,7 +94,7 @@ def test_a_registered_model_gives_the_same_words_in_a_new_environment(tmp_path, 
     run = Run.open(tiny_recipe(name="travelled"), [], None, None, str(tmp_path))
     ModelFolder.find("glass-fast").copy_to(run.model)
     run.note(scores={})
-    model = mlflow.artifacts.download_artifacts(register(run, tracking.TrackedRun(run)), dst_path=tmp_path / "copy")
+    model = mlflow.artifacts.download_artifacts(stored_at(register(run, tracking.TrackedRun(run))), dst_path=tmp_path)
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     subprocess.run([tmp_path / "venv/bin/pip", "install", "--quiet", "-r", f"{model}/requirements.txt"], check=True)
     program = (
