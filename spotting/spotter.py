@@ -1,13 +1,16 @@
 """The one reader that the Python API, the commands and the MLflow model all wrap."""
 
+import hashlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Unpack
+from typing import Any, NamedTuple, Unpack
 
 from PIL import Image
 
@@ -17,15 +20,38 @@ from spotting.io.sources import Source, keep, pixels
 from spotting.io.threads import in_order
 from spotting.models import Engine, architecture
 from spotting.models.config import ModelConfig
-from spotting.models.folder import DEFAULT_MODEL, ModelFolder
+from spotting.models.folder import DEFAULT_MODEL, SHIPPED, ModelFolder
 from spotting.options import Options, OptionValues
 from spotting.results import Result, arranged
 
 _IMAGES_ON_A_GPU = 16  # at once; their calls share batches
+_MODEL_SOURCES = "spotting.model_sources"  # entry points: a URI's scheme, to a function from the URI to a ModelFolder
+# The source that lies between a file's bytes and its words.
+_READING_CODE = (
+    "spotter.py",
+    "options.py",
+    "results.py",
+    "io/images.py",
+    "io/pixels.py",
+    "io/pages.py",
+    "io/pdf.py",
+    "geometry/**/*.py",
+    "inference/**/*.py",
+    "models/**/*.py",
+    "text/**/*.py",
+)
+
+
+class _Placement(NamedTuple):
+    """As it was asked for, so that another machine makes its own choices."""
+
+    device: str
+    threads: int | None
+    compiled: bool
 
 
 class Spotter:
-    """Finds and reads words. Safe to share between threads.
+    """Finds and reads words. Safe to share between threads, and to pickle.
 
     spotter = Spotter.load()
     print(spotter.read("street.jpg").text)
@@ -41,40 +67,57 @@ class Spotter:
         # Spare threads decode and post-process while the others wait for the engine.
         self._pool_size = threads + 2 * (threads > 1)
         self._pool = ThreadPoolExecutor(self._pool_size, "spotter")
+        self._origin: tuple[ModelFolder, _Placement] | None = None
 
     @classmethod
     def load(
         cls,
-        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        model: str | os.PathLike[str] | ModelFolder = DEFAULT_MODEL,
         *,
         device: str = "auto",
         threads: int | None = None,
         compiled: bool = False,
         **options: Unpack[OptionValues],
     ) -> "Spotter":
-        """Load a shipped model by name, or a model folder.
+        """Load a shipped model by name, a model folder, or a registered model as `models:/NAME@ALIAS`.
 
         `device` is `cpu`, `cuda` or `cuda:N`; `auto` takes a GPU where there is one. `threads` defaults to every core.
         `compiled` puts PyTorch's stages through `torch.compile`, which takes minutes to start.
-        `options` are the defaults for `read` and `read_many`: min_score, size, characters, lexicon and lines.
+        `options` are the defaults for `read` and `read_many`: see `spotting.options`.
         """
-        spotter = cls._on(ModelFolder.find(os.fspath(model)), device, threads or usable_cores(), compiled)
+        folder = model if isinstance(model, ModelFolder) else _find_folder(os.fspath(model))
+        spotter = cls._on(folder, _Placement(device, threads, compiled))
         spotter.options = Options.of(spotter.config, options)
         spotter.config = replace(spotter.config, min_score=spotter.options.min_score or 0.0)
         return spotter
 
     @classmethod
-    def _on(cls, folder: ModelFolder, device: str, cores: int, compiled: bool) -> "Spotter":
-        config = folder.config
-        device = _choose_device(device)
+    def _on(cls, folder: ModelFolder, placement: _Placement) -> "Spotter":
+        config, model = folder.config, model_id(folder)
+        device, cores = _choose_device(placement.device), placement.threads or usable_cores()
         if device == "cpu" and folder.graphs:
             from spotting.inference.graph_engine import GraphEngine
 
-            return cls(config, folder.identity, lambda streams: GraphEngine(folder, cores, streams), cores)
-        from spotting.inference.torch_engine import TorchEngine
+            spotter = cls(config, model, lambda streams: GraphEngine(folder, cores, streams), cores)
+        else:
+            from spotting.inference.torch_engine import TorchEngine
 
-        engine = TorchEngine.load(folder, device, compiled=compiled)
-        return cls(config, folder.identity, lambda _: engine, 1 if device == "cpu" else _IMAGES_ON_A_GPU)
+            engine = TorchEngine.load(folder, device, compiled=placement.compiled)
+            spotter = cls(config, model, lambda _: engine, 1 if device == "cpu" else _IMAGES_ON_A_GPU)
+        spotter._origin = folder, placement
+        return spotter
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A shipped model travels as its name. Any other travels whole, as the far side may not reach its folder."""
+        if self._origin is None:
+            raise TypeError("only a Spotter from Spotter.load can be pickled")
+        folder, placement = self._origin
+        model = folder.path.name if folder.path.parent == SHIPPED else folder.contents()
+        return (
+            _unpickle,
+            (model, folder.identity, self.model, placement),
+            {"config": self.config, "options": self.options},
+        )
 
     def read(self, image: Source, **options: Unpack[OptionValues]) -> Result:
         """Read a path or URL, a file's bytes, a PIL image, or an array (height, width, 3) of RGB bytes.
@@ -119,6 +162,55 @@ class Spotter:
         found = arranged(options.corrected(self._architecture.predict(engine, image, options)), options.lines)
         token = None if path else keep(source)
         return Result(path, self.model, version, image.shape[1], image.shape[0], **found, image_token=token)
+
+
+_unpickled: dict[tuple[int, str, _Placement], Spotter] = {}
+
+
+def _unpickle(model: str | dict[str, bytes], identity: str, known_as: str, placement: _Placement) -> Spotter:
+    """Pools of processes send the Spotter with every task, so copies share the engines of the last one loaded."""
+    key = os.getpid(), known_as, placement  # a forked child does not have its parent's threads
+    if (loaded := _unpickled.get(key)) is None:
+        folder = ModelFolder.find(model) if isinstance(model, str) else ModelFolder.from_files(model)
+        if folder.identity != identity:
+            raise SpotError(f"this Spotter was pickled with {identity}, but this release ships {folder.identity}")
+        _unpickled.clear()
+        loaded = _unpickled[key] = Spotter._on(folder, placement)
+    spotter = object.__new__(Spotter)
+    vars(spotter).update(vars(loaded))
+    return spotter
+
+
+def _find_folder(model: str) -> ModelFolder:
+    """Other packages resolve URIs such as `models:/NAME@ALIAS`, so that the library needs no registry's client."""
+    if not (uri := re.match(r"(\w{2,}):/(?!/)", model)):
+        return ModelFolder.find(model)
+    from importlib.metadata import entry_points
+
+    for source in entry_points(group=_MODEL_SOURCES, name=uri[1]):
+        return source.load()(model)
+    if uri[1] == "models":
+        raise SpotError(f"{model}: a registered model needs MLflow; install the full package, spotting")
+    return ModelFolder.find(model)
+
+
+def model_id(folder: ModelFolder) -> str:
+    """A result's `model`: the identity of the weights and config, a dot, and a digest of graphs and reading code."""
+    digest = hashlib.sha256(_reading_code_digest())
+    for stage, graph in folder.graphs.items():
+        digest.update(stage.encode())
+        digest.update(graph.read_bytes())
+    return f"{folder.identity}.{digest.hexdigest()[:8]}"
+
+
+@cache
+def _reading_code_digest() -> bytes:
+    """Of the source itself, since a version number can be forgotten."""
+    package, digest = Path(__file__).parent, hashlib.sha256()
+    for pattern in _READING_CODE:
+        for path in sorted(package.glob(pattern), key=Path.as_posix):
+            digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return digest.digest()
 
 
 def usable_cores() -> int:

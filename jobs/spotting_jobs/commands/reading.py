@@ -30,10 +30,10 @@ def read(
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
     """Read images in this process. Exits 1 if an image failed."""
-    from spotting_pipelines.tracking.registry import load_spotter
+    from spotting import Spotter
 
     entries, skipped = _list(inputs)
-    spotter = load_spotter(model, device=device, **reading_options(min_score, size, characters, lexicon, lines))
+    spotter = Spotter.load(model, device=device, **reading_options(min_score, size, characters, lexicon, lines))
     if attention and not (draw and spotter.config.architecture.startswith("mango")):
         raise SpotError("--attention goes with --draw and a MANGO model")
     began, failed, drawn = time.perf_counter(), 0, set[str]()

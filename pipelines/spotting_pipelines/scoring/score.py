@@ -18,6 +18,7 @@ from spotting.errors import SpotError
 from spotting.io import files
 from spotting.models.folder import DEFAULT_MODEL, ModelFolder
 from spotting.options import Options, OptionValues
+from spotting.spotter import model_id
 from spotting_pipelines.execution.fleet import Fleet
 from spotting_pipelines.execution.progress import Progress, no_progress
 from spotting_pipelines.scoring import worker
@@ -71,7 +72,7 @@ def score(
     source.require_present()
     with (
         lease(out) as check_lease,
-        closing(Plan(source, Done(out, folder.identity, settings, retry_errors))) as plan,
+        closing(Plan(source, Done(out, model_id(folder), settings, retry_errors))) as plan,
     ):
         job = _Job(plan, folder, chosen, fleet, Writer(out, settings, check_lease), progress)
         job.run(sample)
@@ -80,7 +81,7 @@ def score(
     left, seconds = plan.missing - job.read, time.monotonic() - began
     estimate = left * job.busy_seconds / max(job.read * job.workers, 1)
     counts = (plan.images, source.skipped, job.read, job.errors, job.words)
-    scored = Scored(*counts, folder.identity, round(seconds, 1), job.workers, left, round(estimate, 1))
+    scored = Scored(*counts, model_id(folder), round(seconds, 1), job.workers, left, round(estimate, 1))
     return _tracked(scored, {"lake": source.location, "out": out, **settings}) if job.read else scored
 
 
@@ -183,7 +184,7 @@ class _Job:
             if idle_passes == _DEATHS_TO_BLAME or len(fatal) > max(_MOST_CRASHES_UNPROVEN, self._proven):
                 raise SpotError(f"workers keep dying, with {len(lost):,} images left; what is done is kept")
             for [entry], homes in fatal:
-                self._add(worker.Read(worker.as_table([worker.failed(entry, self._model.identity, _CRASHED)])), homes)
+                self._add(worker.Read(worker.as_table([worker.failed(entry, model_id(self._model), _CRASHED)])), homes)
             singles = [chunk for chunk in lost if deaths[chunk.entries[0].path] < _DEATHS_TO_BLAME]
 
     def _add(self, outcome: worker.Read, homes: dict[str, list[str]]) -> None:
