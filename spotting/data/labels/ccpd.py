@@ -8,7 +8,9 @@ from functools import partial
 import numpy as np
 
 from spotting.data.labels import Label
-from spotting.data.labels.items import SPLITS, Item, Reject, Source, checked_polygon, numbered_lines, split_named
+from spotting.data.labels.items import SPLITS, Item, Reject, Source, numbered_lines, split_named
+from spotting.data.labels.paths import Parts, folded, parts_of
+from spotting.data.labels.polygons import checked_polygon
 from spotting.errors import LabelError
 
 PROVINCES = "皖沪津渝冀晋蒙辽吉黑苏浙京闽赣鲁豫鄂湘粤桂琼川贵云藏陕甘青宁新警学O"
@@ -20,21 +22,22 @@ _TRAINED_ON = ("ccpd_base", "ccpd_green", _NO_PLATE, None)
 
 def read(source: Source) -> Iterator[Item | Reject]:
     """The split lists decide; then a folder's name; then the subset, as only base and green plates are for training."""
-    listed: dict[str, str] = {}
+    listed: dict[Parts, str] = {}
     for entry in source.label_files(r"[^/]*\.txt", "split lists") if source.labels else source.entries:
-        name = posixpath.basename(entry.relative)
+        name = posixpath.basename(entry.relative).lower()
         if name in ("train.txt", "val.txt", "test.txt") or re.fullmatch(r"ccpd_\w+\.txt", name):
             listed |= {_key(line): split_named(name) or "test" for _, line in numbered_lines(entry.path)}
     for image in source.images:
         subset = subset_of(image.path)
-        named = folder if (folder := image.path.split("/")[-2]) in SPLITS else None
-        split = listed.get(_key(image.path)) or named or ("train" if subset in _TRAINED_ON else "test")
-        yield Item(image, split, list if subset == _NO_PLATE else partial(parse, posixpath.basename(image.path)), None)
+        folder, name = image.path.split("/")[-2:]
+        by_subset = "train" if subset in _TRAINED_ON else "test"
+        split = listed.get(_key(image.path)) or (folder if folder in SPLITS else by_subset)
+        yield Item(image, split, list if subset == _NO_PLATE else partial(parse, name), None)
 
 
-def _key(path: str) -> str:
+def _key(path: str) -> Parts:
     """Folder and name, since the test subsets share names."""
-    return "/".join(re.split(r"[/\\]", path)[-2:])
+    return parts_of(folded(path))[-2:]
 
 
 def subset_of(path: str) -> str | None:

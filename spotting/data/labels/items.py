@@ -9,16 +9,16 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import shapely
 
 from spotting.data.labels import Label
+from spotting.data.labels.paths import PathIndex
 from spotting.errors import LabelError, SpotError
-from spotting.geometry.boxes import tidy_polygon
 from spotting.io import files
 
 SPLITS = ("train", "val", "test")
 UNLABELLED = "it has no labels"  # expected, so never taken as a sign of the wrong format
 _NOTICE = re.compile(r"(^|/)(LICEN[CS]E|README|COPYING)$")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SPLIT_WORDS = {"test": "test", "testing": "test", "val": "val", "valid": "val", "validation": "val"}
 _SPLIT_WORDS |= {"train": "train", "training": "train"}
 
@@ -79,28 +79,17 @@ class Source:
         )
 
     @cached_property
-    def _by_name(self) -> dict[str, list[files.Entry]]:
-        named: dict[str, list[files.Entry]] = {}
-        for image in self.images:
-            named.setdefault(posixpath.basename(image.relative), []).append(image)
-        return named
+    def _by_path(self) -> dict[str, files.Entry]:
+        return {files.printable(image.relative): image for image in self.images}
 
-    def find(self, name: str) -> files.Entry:
-        """The image whose path ends most like `name`, which may be a path on the labeller's machine."""
-        parts = re.split(r"[/\\]", name)[::-1]
-        if not (named := self._by_name.get(parts[0])):
-            raise LabelError("no such image")
-        if len(named) == 1:
-            return named[0]
-        likeness = [_likeness(image.relative.split("/")[::-1], parts) for image in named]
-        if likeness.count(max(likeness)) > 1:
-            raise LabelError("several images have this name")
-        return named[likeness.index(max(likeness))]
+    @cached_property
+    def _index(self) -> PathIndex:
+        return PathIndex(self._by_path)
 
-
-def _likeness(first: list[str], second: list[str]) -> tuple[int, bool]:
-    shared = len(posixpath.commonprefix([first, second]))
-    return shared, shared == len(first)
+    def find(self, name: str, beside: files.Entry | None = None) -> files.Entry:
+        """The image that the label file `beside` calls `name`, which may be a path on the labeller's machine."""
+        folder = posixpath.dirname(beside.relative) if beside else ""
+        return self._by_path[self._index.find(files.printable(name), folder)]
 
 
 def split_named(name: str) -> str | None:
@@ -112,7 +101,7 @@ def read_text(location: str) -> str:
     try:
         return files.read_bytes(location).decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise LabelError(f"{posixpath.basename(location)} is not UTF-8") from error
+        raise LabelError(f"{posixpath.basename(location)} is not UTF-8; save it as UTF-8") from error
 
 
 def numbered_lines(location: str) -> list[tuple[int, str]]:
@@ -121,7 +110,7 @@ def numbered_lines(location: str) -> list[tuple[int, str]]:
     return [(number, line.strip()) for number, line in lines if line.strip()]
 
 
-MALFORMED = (LabelError, ValueError, KeyError, TypeError, IndexError, AttributeError)
+MALFORMED = (LabelError, ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, RecursionError)
 
 
 def reason_for(error: Exception) -> str:
@@ -142,32 +131,27 @@ def parse_each[Record](
 
 
 def deferred[Record](
-    parse: Callable[[Record], Label], file: str, records: Iterable[Record], line: int | None = None
+    parse: Callable[[Record], Label], file: str, records: list[Record], line: int | None = None
 ) -> Labels:
+    """`parse_each`, for the worker to call."""
+    if not isinstance(records, list):
+        raise LabelError("the labels are not a list")
     return partial(parse_each, parse, file, [(line, record) for record in records])
 
 
-def checked_polygon(coordinates: Any) -> np.ndarray:
-    """A tidy polygon, from points or from x1, y1, x2, y2 and so on."""
-    try:
-        values = np.array(coordinates, np.float64).ravel()
-    except ValueError as error:
-        raise LabelError("a coordinate is not a number") from error
-    if len(values) % 2 or len(values) < 8:
-        raise LabelError("a polygon needs four points or more")
-    if not np.isfinite(values).all():
-        raise LabelError("a coordinate is not a finite number")
-    points = values.reshape(-1, 2)
-    if shapely.convex_hull(shapely.linestrings(points)).area == 0:
-        raise LabelError("the polygon has no area")
-    return tidy_polygon(points)
+def flag(record: dict[str, Any], name: str) -> bool:
+    """A missing one is false. A string is refused, since "false" would count as true."""
+    value = record.get(name)
+    if value not in (True, False, None):
+        raise LabelError(f"{name} is not true or false, without quotes")
+    return bool(value)
 
 
-def upright_box(left: float, top: float, right: float, bottom: float) -> np.ndarray:
-    return checked_polygon([left, top, right, top, right, bottom, left, bottom])
-
-
-def word(text: str, polygon: np.ndarray | None, *, illegible: bool = False) -> Label:
+def word(text: object, polygon: np.ndarray | None, *, illegible: bool = False) -> Label:
     """In every format, `###` or no text marks a region to ignore. Spaces and accents get one spelling."""
+    if not isinstance(text, str):
+        raise LabelError("the text is not a string")
+    if _SURROGATE.search(text):
+        raise LabelError("the text is not valid Unicode")
     text = " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
     return Label(text, polygon, ignore=illegible or text in ("###", ""))

@@ -2,7 +2,6 @@
 
 import ast
 import io
-import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -11,18 +10,9 @@ from xml.etree import ElementTree
 import numpy as np
 
 from spotting.data.labels import Label
-from spotting.data.labels.items import (
-    Item,
-    Reject,
-    Source,
-    checked_polygon,
-    numbered_lines,
-    parse_each,
-    read_text,
-    split_named,
-    upright_box,
-    word,
-)
+from spotting.data.labels.items import Item, Reject, Source, numbered_lines, parse_each, read_text, word
+from spotting.data.labels.pairing import pair
+from spotting.data.labels.polygons import checked_polygon, upright_box
 from spotting.errors import LabelError
 from spotting.io import files
 
@@ -34,27 +24,14 @@ _TOTAL_TEXT = re.compile(r"x:\s*\[\[(.*?)\]\],\s*y:\s*\[\[(.*?)\]\].*?transcript
 
 
 def read(source: Source, parse: Parser, extensions: str = "txt") -> Iterator[Item | Reject]:
-    label_files: dict[str, list[files.Entry]] = {}
-    for entry in source.label_files(rf"[^/]*\.({extensions})", "label files"):
-        label_files.setdefault(_key(entry.relative), []).append(entry)
+    label_files = {entry.relative: entry for entry in source.label_files(rf"[^/]*\.({extensions})", "label files")}
+    pairs, reasons = pair([image.relative for image in source.images], list(label_files))
     for image in source.images:
-        split, candidates = source.split_of(image), label_files.get(_key(image.relative), [])
-        if len(candidates) > 1:
-            # Splits number their images alike, so the folder decides.
-            folders = {entry: posixpath.dirname(entry.relative) for entry in candidates}
-            beside = [entry for entry in candidates if folders[entry] == posixpath.dirname(image.relative)]
-            candidates = beside or [entry for entry in candidates if split_named(folders[entry]) == split] or candidates
-        if len(candidates) == 1:
-            yield Item(image, split, partial(parse, candidates[0].path), candidates[0].version)
+        if image.relative in pairs:
+            file = label_files[pairs[image.relative]]
+            yield Item(image, source.split_of(image), partial(parse, file.path), file.version)
         else:
-            yield Reject("image", image.path, None, "several label files" if candidates else "no label file")
-
-
-def _key(path: str) -> str:
-    """What an image's name and its label file's have in common. CTW1500 labels 1001.jpg in 0001001.txt."""
-    stem = re.sub(r"^(poly_)?gt_", "", posixpath.splitext(posixpath.basename(path))[0].lower())
-    stem = stem.rpartition(".")[0] if files.extension(stem) in files.IMAGE_EXTENSIONS else stem
-    return str(int(stem)) if stem.isdecimal() else stem
+            yield Reject("image", image.path, None, reasons[image.relative])
 
 
 def icdar(location: str) -> Iterator[Label | Reject]:
@@ -77,7 +54,8 @@ def icdar2013(location: str) -> Iterator[Label | Reject]:
 def _icdar2013_line(line: str) -> Label:
     numbers, _, quoted = line.partition('"')
     left, top, right, bottom = map(float, numbers.replace(",", " ").split())
-    return word(re.sub(r"\\(.)", r"\1", quoted.removesuffix('"')), upright_box(left, top, right, bottom))
+    text = re.sub(r"\\(.)", r"\1", quoted.removesuffix('"'))
+    return word(text, upright_box([(left, top), (right, bottom)]))
 
 
 def mlt(location: str) -> Iterator[Label | Reject]:
@@ -97,21 +75,23 @@ def total_text(location: str) -> Iterator[Label | Reject]:
     records: list[tuple[int, str]] = []
     for number, line in numbered_lines(location):
         if records and not line.startswith("x:"):
-            number, line = records[-1][0], f"{records.pop()[1]} {line}"
-        records.append((number, line))
+            first_line, start = records[-1]
+            records[-1] = first_line, f"{start} {line}"
+        else:
+            records.append((number, line))
     return parse_each(_total_text_record, location, records)
 
 
 def _total_text_record(record: str) -> Label:
     if not (match := _TOTAL_TEXT.match(record)):
         raise LabelError("not in this format")
+    xs, ys, quoted = match.groups()
     try:
-        text = ast.literal_eval(match[3] or "''")
-    except SyntaxError:
-        text = match[3].removeprefix("u")[1:-1]
-    return word(
-        text, checked_polygon(list(zip(match[1].split(), match[2].split(), strict=True))), illegible=text == "#"
-    )
+        text = ast.literal_eval(quoted or "''")
+    except SyntaxError:  # an apostrophe that is not escaped
+        text = quoted.removeprefix("u")[1:-1]
+    points = list(zip(xs.split(), ys.split(), strict=True))
+    return word(text, checked_polygon(points), illegible=text == "#")
 
 
 def _total_text_rows(location: str) -> np.ndarray:
@@ -125,8 +105,9 @@ def _total_text_rows(location: str) -> np.ndarray:
 
 
 def _total_text_row(row: np.ndarray) -> Label:
-    text = "".join(row[4].tolist())
-    return word(text, checked_polygon(np.stack([row[1].ravel(), row[3].ravel()], 1)), illegible=text == "#")
+    _, xs, _, ys, letters, *_ = row
+    text = "".join(letters.tolist())
+    return word(text, checked_polygon(np.stack([xs.ravel(), ys.ravel()], 1)), illegible=text == "#")
 
 
 def ctw1500(location: str) -> Iterator[Label | Reject]:
@@ -146,4 +127,4 @@ def _ctw1500_line(line: str) -> Label:
 
 
 def _ctw1500_box(box: ElementTree.Element) -> Label:
-    return word(box[0].text or "", checked_polygon((box[1].text or "").split(",")))
+    return word(box.findtext("label"), checked_polygon(box.findtext("segs", "").strip().split(",")))

@@ -9,7 +9,8 @@ import numpy as np
 import shapely
 
 from spotting.data.labels import Label
-from spotting.data.labels.items import Item, Reject, Source, checked_polygon
+from spotting.data.labels.items import Item, Reject, Source
+from spotting.data.labels.polygons import checked_polygon
 from spotting.errors import LabelError, SpotError
 from spotting.geometry.boxes import RotatedBox
 from spotting.io import files
@@ -26,16 +27,15 @@ def read(source: Source) -> Iterator[Item | Reject]:
         for index, cell in enumerate(names):
             name = str(cell[0])
             try:
-                image = by_path.get(posixpath.join(folder, name)) or source.find(name)
+                image = by_path.get(posixpath.join(folder, name)) or source.find(name, beside=file)
             except LabelError as error:
                 yield Reject("image", name, None, str(error))
                 continue
             # An entry is a block of padded lines, and not a word.
             text = " ".join(texts[index].ravel().tolist())
             chars = b"" if char_boxes is None else _packed(char_boxes[index])
-            yield Item(
-                image, _split(name), partial(parse, image.path, text, _packed(word_boxes[index]), chars), file.version
-            )
+            labels = partial(parse, image.path, text, _packed(word_boxes[index]), chars)
+            yield Item(image, _split(name), labels, file.version)
 
 
 def _load(location: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
@@ -55,6 +55,10 @@ def _packed(boxes: np.ndarray) -> bytes:
     return boxes.T.astype(np.float32).tobytes()
 
 
+def _unpacked(boxes: bytes) -> np.ndarray:
+    return np.frombuffer(boxes, np.float32).reshape(-1, 4, 2).astype(float)
+
+
 def _split(name: str) -> str:
     """There is no official split. Some hundred images share each background, so a background stays on one side."""
     background = posixpath.basename(name).rpartition("_")[0]
@@ -63,9 +67,7 @@ def _split(name: str) -> str:
 
 def parse(image: str, text: str, word_boxes: bytes, char_boxes: bytes) -> Iterator[Label | Reject]:
     words = text.split()
-    quads, chars = (
-        np.frombuffer(part, np.float32).reshape(-1, 4, 2).astype(float) for part in (word_boxes, char_boxes)
-    )
+    quads, chars = _unpacked(word_boxes), _unpacked(char_boxes)
     if len(words) != len(quads):
         raise LabelError("the numbers of words and boxes differ")
     ends = np.cumsum([len(word) for word in words])
@@ -83,7 +85,8 @@ def parse(image: str, text: str, word_boxes: bytes, char_boxes: bytes) -> Iterat
 
 def _facing(quad: np.ndarray, chars: np.ndarray) -> np.ndarray:
     """The generator may start a word's box at any corner; its characters say which way it reads."""
-    heading = chars[-1, 1:3].sum(0) - chars[0, [0, 3]].sum(0)
-    turns = [np.roll(quad, -start, axis=0) for start in range(4)]
+    start, end = chars[0, [0, 3]].mean(0), chars[-1, [1, 2]].mean(0)  # the middles of the outer edges
+    heading = end - start
+    turns = [np.roll(quad, -corner, axis=0) for corner in range(4)]
     wanted = np.arctan2(-heading[1], heading[0])
     return max(turns, key=lambda turn: np.cos(np.radians(RotatedBox.around(turn).angle) - wanted))

@@ -4,15 +4,17 @@ import tarfile
 import zipfile
 
 import numpy as np
+import pillow_heif
 import pyarrow as pa
 import pytest
 import scipy.io
-from PIL import Image, ImageOps
+from PIL import Image
 
 from spotting import RotatedBox, SpotError
 from spotting.data.labels import formats
 from spotting.data.labels.items import Item, Reject, Source
-from spotting.io import archives, files, images, tables
+from spotting.data.scenes import Scene
+from spotting.io import archives, files, tables
 
 QUAD = [[10, 20], [90, 20], [90, 40], [10, 40]]
 FLAT = [value for point in QUAD for value in point]
@@ -226,7 +228,7 @@ def test_label_studio(read):
     box, points = {"x": 25, "y": 10, "width": 20, "height": 20, "rotation": 90}, (np.array(QUAD) / (2, 1)).tolist()
     parts = [result("a", **box), result("b", points=points), result("a", **box, text=["down"])]
     tasks = [
-        {"data": {"ocr": "/data/upload/3/0a1b2c3d-my%20sign.jpg"}, "annotations": [{"result": []}, {"result": parts}]},
+        {"data": {"ocr": "/data/upload/3/0a1b2c3d-my_sign.jpg"}, "annotations": [{"result": []}, {"result": parts}]},
         {"data": {"image": "/data/local-files/?d=b.jpg"}, "annotations": [{"result": [], "was_cancelled": True}]},
     ]
     rows, rejects = read("labelstudio", {"my sign.jpg": None, "b.jpg": None, "export.json": tasks})
@@ -264,21 +266,153 @@ def test_results_become_labels(read, tmp_path):
     assert words(rows["1.JPG"])[0] == (TEXT, QUAD)
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_a_viewed_point_maps_to_its_stored_pixel(orientation):
+def turned_file(kind, orientation):
+    """A picture that a viewer shows 200 wide and 100 high, dark but for QUAD and brightest at QUAD's start."""
+    viewed = Image.new("RGB", (200, 100))
+    viewed.paste("grey", (10, 20, 90, 40))
+    viewed.paste("white", (10, 20, 30, 30))
+    undo = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_90"}
+    undo |= {7: "TRANSVERSE", 8: "ROTATE_270"}
+    stored = viewed.transpose(Image.Transpose[undo[orientation]]) if orientation > 1 else viewed
     (exif := Image.Exif())[0x0112] = orientation
-    picture = Image.new("L", (30, 20))
-    picture.putpixel((4, 7), 255)
-    picture.save(buffer := io.BytesIO(), "PNG", exif=exif)
-    [(y, x)] = np.argwhere(np.asarray(ImageOps.exif_transpose(Image.open(buffer))))
-    assert (images.viewed_to_stored(buffer.getvalue()) @ (x + 0.5, y + 0.5, 1)).tolist() == [4.5, 7.5, 1]
+    if kind == "heic":
+        pillow_heif.register_heif_opener()
+    stored.save(buffer := io.BytesIO(), Image.registered_extensions()[f".{kind}"], exif=exif.tobytes())
+    return buffer.getvalue(), np.asarray(viewed), np.asarray(stored)
 
 
-def test_tools_label_the_viewed_picture_and_benchmarks_the_stored_one(read):
-    (exif := Image.Exif())[0x0112] = 6
-    contents = {"1.JPG": jpeg(exif=exif), "labels.jsonl": ROW, "1.txt": f"{LINE},a"}
-    angles = [read(format, contents)[0]["1.JPG"]["words"][0]["box"]["angle"] for format in ("jsonl", "icdar")]
-    assert angles == [90, 0]
+def looks_like(image, expected):
+    return image.shape == expected.shape and np.abs(image.astype(int) - expected).mean() < 2
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["jpg", "tif", "webp", "heic", "png"])
+def test_labels_lie_on_their_words_in_every_orientation(read, kind, orientation):
+    """Tools label the picture that a viewer shows, and benchmarks the stored pixels."""
+    content, viewed, stored = turned_file(kind, orientation)
+    contents = {f"1.{kind}": content, "1.txt": f"{LINE},a", "labels.csv": f"file,text\n1.{kind},a"}
+    contents["labels.jsonl"] = {"path": f"1.{kind}", "words": [{"text": "a", "polygon": QUAD}]}
+    for format, picture, polygon in (("jsonl", viewed, QUAD), ("csv", viewed, None), ("icdar", stored, QUAD)):
+        [row] = read(format, contents)[0].values()
+        assert looks_like(Scene.from_row(row).image, picture), format
+        assert (words(row), row["height"], row["width"]) == ([("a", polygon)], *picture.shape[:2])
+        assert (row["image"] == content) == (orientation == 1 or format == "icdar")
+
+
+def test_labels_of_a_resized_copy_are_scaled_and_those_of_a_turned_one_rejected(read):
+    word = {"text": "a", "polygon": np.multiply(QUAD, 2).tolist()}
+    lines = [{"path": f"{w}.jpg", "width": w, "height": h, "words": [word]} for w, h in ((400, 200), (100, 200))]
+    rows, rejects = read("jsonl", {"400.jpg": None, "100.jpg": None, "l.jsonl": "\n".join(map(json.dumps, lines))})
+    assert (words(rows["400.jpg"]), rejects) == ([("a", QUAD)], ["the image is not the size that its labels say"])
+
+
+@pytest.mark.parametrize(
+    ("format", "name", "content"),
+    [("icdar", "a/gt_frame.txt", f"{LINE},a"), ("csv", "l.csv", "file,text\na/frame.jpg,a\nc/frame.jpg,c")],
+)
+def test_a_label_belongs_to_one_image(read, format, name, content):
+    rows, rejects = read(format, {"a/frame.jpg": None, "b/frame.jpg": None, name: content})
+    assert list(rows) == ["a/frame.jpg"] and "another" in rejects[0]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["b.jpg,EXIT\n", "b.jpg,EXIT\n" * 20_000, 'b.jpg,"EXIT"\n', 'b.jpg,5"\n'],
+    ids=["short", "long", "reopened", "closed by chance"],
+)
+def test_an_unclosed_quote_is_named_by_its_line(read, rest):
+    with pytest.raises(SpotError, match=r"labels\.csv, line 4: a quote is not closed"):
+        read("csv", {"a.jpg": None, "labels.csv": f'file,text\nc.jpg,"two\nlines"\na.jpg,"OPEN\n{rest}'})
+
+
+@pytest.mark.parametrize("name", ["Caf\u00e9 (1).jpg", "0a1b2c3d-Caf\u00e9_1.jpg"])
+def test_label_studio_uploads_match_the_originals_or_the_copies(read, name):
+    task = {"data": {"ocr": "/data/upload/3/0a1b2c3d-Caf%C3%A9_1.jpg"}, "annotations": [{"result": []}]}
+    rows, rejects = read("labelstudio", {f"shop/{name}": None, "export.json": [task]})
+    assert (list(rows), rejects) == ([f"shop/{name}"], [])
+
+
+def test_ppocrlabel_placeholders_are_ignored_and_dragged_rectangles_upright(read):
+    regions = [{"transcription": text, "points": QUAD} for text in ("待识别", "无法识别", "NULL", "TEMPORARY")]
+    drags = [(10, 20, 90, 40), (90, 20, 10, 40), (10, 40, 90, 20), (90, 40, 10, 20)]
+    regions += [{"transcription": "a", "points": [[x, y], [u, y], [u, v], [x, v]]} for x, y, u, v in drags]
+    upside_down = [[90, 41], [10, 40], [10, 20], [90, 20]]
+    regions.append({"transcription": "b", "points": upside_down})
+    rows, _ = read("paddle", {"a.jpg": None, "Label.txt": f"a.jpg\t{json.dumps(regions)}"})
+    assert words(rows["a.jpg"]) == [("ignored", QUAD)] * 4 + [("a", QUAD)] * 4 + [("b", upside_down)]
+
+
+def test_rectangles_given_backwards_are_upright_in_other_formats(read):
+    value = {"x": 45, "y": 40, "width": -40, "height": -20, "text": ["a"]}
+    result = {"id": "a", "original_width": 200, "original_height": 100, "value": value}
+    task = {"data": {"ocr": "a.jpg"}, "annotations": [{"result": [result]}]}
+    for format in ("labelstudio", "icdar2013"):
+        rows, _ = read(format, {"a.jpg": None, "export.json": [task], "a.txt": '90 40 10 20 "a"'})
+        assert words(rows["a.jpg"]) == [("a", QUAD)]
+
+
+@pytest.mark.parametrize("order", [np.arange(14), np.arange(14)[::-1], np.roll(np.arange(14)[::-1], 1)])
+@pytest.mark.parametrize("step", [3, 20])
+def test_ctw1500_outlines_in_either_direction(read, order, step):
+    top = [[10 + step * at, 30 + abs(at - 3)] for at in range(7)]
+    outline = top + [[x, y + 20] for x, y in reversed(top)]
+    line = ",".join(map(str, np.array(outline)[order].flat))
+    assert words(read("ctw1500", {"1.jpg": None, "1.txt": f"{line},####a"})[0]["1.jpg"]) == [("a", outline)]
+
+
+def coco_polygons(read, key, polygons):
+    anns = {
+        number: {"image_id": 7, key: np.ravel(points).tolist(), "utf8_string": "word", "legibility": "legible"}
+        for number, points in enumerate(polygons)
+    }
+    stored = {"imgs": {"7": {"id": 7, "file_name": "a.jpg"}}, "anns": anns}
+    return [polygon for _, polygon in words(read("cocotext", {"a.jpg": None, "l.json": stored})[0]["a.jpg"])]
+
+
+@pytest.mark.parametrize("outline", [ARCH, *(RotatedBox(99, 50, 80, 20, angle).corners() for angle in (0, 60, -60))])
+def test_a_coco_text_mask_may_start_anywhere_and_run_either_way(read, outline):
+    masks = [np.roll(outline, shift, axis=0)[::step] for shift in range(len(outline)) for step in (1, -1)]
+    assert np.allclose(coco_polygons(read, "mask", masks), outline)
+
+
+def test_coco_text_keeps_a_point_order_that_says_the_direction(read):
+    upward, upside_down = (RotatedBox(99, 50, 80, 20, angle).corners() for angle in (90, 180))
+    assert np.allclose(coco_polygons(read, "polygon", [upward, upside_down]), [upward, upside_down])
+    assert np.allclose(coco_polygons(read, "mask", [upward]), upward)
+
+
+def test_a_coco_text_mask_with_uneven_sides_is_not_sheared(read):
+    [polygon] = coco_polygons(read, "mask", [[[10, 20], [30, 19], [70, 19], [90, 20], [90, 40], [10, 40]]])
+    assert np.array(polygon)[[0, 3, 4, 7]].tolist() == QUAD
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ({"ignore": "false"}, "ignore is not true or false"),
+        ({"polygon": [[10**400, 0], *QUAD]}, "beyond 10,000,000"),
+        ({"polygon": [[1e300, 0], *QUAD]}, "beyond 10,000,000"),
+        ({"polygon": [[x, y, 1] for x, y in QUAD]}, "not a pair"),
+        ({"polygon": None, "box": RotatedBox(9, 9, 10**400, 9, 0)._asdict()}, "beyond 10,000,000"),
+        ({"polygon": None, "box": RotatedBox(9, 9, -9, 9, 0)._asdict()}, "not positive"),
+        ({"text": 7}, "not a string"),
+        ({"text": "\ud800"}, "not valid Unicode"),
+    ],
+)
+def test_a_wrong_value_is_rejected_with_its_reason(read, fault, reason):
+    good = {"text": "a", "polygon": QUAD}
+    rows, [reject] = read("jsonl", {"a.jpg": None, "l.jsonl": {"path": "a.jpg", "words": [good | fault, good]}})
+    assert words(rows["a.jpg"]) == [("a", QUAD)] and reason in reject
+
+
+def test_unread_text_is_ignored_and_not_learned_as_background(read):
+    rows, _ = read("jsonl", {"a.jpg": None, "l.jsonl": {"path": "a.jpg", "words": [], "unread": [{"polygon": QUAD}]}})
+    assert words(rows["a.jpg"]) == [("ignored", QUAD)]
+
+
+def test_transcripts_give_each_image_its_whole_text(read):
+    rows, _ = read("transcripts", {"a.jpg": None, "b.jpg": None, "truth.json": {"a.jpg": "two\nlines", "b.jpg": ""}})
+    assert [words(row) for row in rows.values()] == [[("two lines", None)], []]
 
 
 def test_archives_stay_inside_their_folder_and_damage_is_named(tmp_path):
