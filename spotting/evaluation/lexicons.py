@@ -2,13 +2,16 @@
 
 import posixpath
 import tempfile
+import unicodedata
 from dataclasses import dataclass, field
+from itertools import batched
 from typing import Any
 
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
-from spotting.data.labels.items import numbered_lines
+from spotting.data.labels.items import Source, numbered_lines
+from spotting.data.labels.paths import folded
 from spotting.errors import SpotError
 from spotting.io import archives, files
 
@@ -31,8 +34,11 @@ class Lexicon:
     def __str__(self) -> str:
         if self.kind == "none":
             return "no lexicon"
-        rule = "nearest word" if self.kind == "generic" else "nearest word within one edit, else dropped"
-        return f"{self.kind} lexicon ({'nearest word, but for short words and numbers' if self.mango_rule else rule})"
+        if self.mango_rule:
+            rule = "nearest word, but for short words and numbers"
+        else:
+            rule = "nearest word" if self.kind == "generic" else "nearest word within one edit, else dropped"
+        return f"{self.kind} lexicon ({rule})"
 
     def applied(self, images: dict[str, Words]) -> dict[str, Words]:
         """For several images by id, since a long list is searched far faster for many readings at once."""
@@ -44,15 +50,15 @@ class Lexicon:
 
     def _own_list(self, id: str) -> tuple[str, ...]:
         if (listed := self.by_image.get(_stem(id))) is None:
-            raise SpotError(f"the strong lexicon has no voc_{_stem(id)}.txt, for {id}")
+            raise SpotError(f"the strong lexicon has no voc_{_stem(id)}.txt, for {id}; give this split's with --words")
         return listed
 
     def _corrected(self, images: dict[str, Words], listed: tuple[str, ...]) -> dict[str, Words]:
         readings = sorted({word["text"].upper() for words in images.values() for word in words}) if listed else []
         chosen = {}
-        for start in range(0, len(readings), _BLOCK):
-            block = readings[start : start + _BLOCK]
-            for reading, edits in zip(block, process.cdist(block, listed, scorer=Levenshtein.distance), strict=True):
+        for block in batched(readings, _BLOCK):
+            distances = process.cdist(block, listed, scorer=Levenshtein.distance)  # (readings, listed words)
+            for reading, edits in zip(block, distances, strict=True):
                 if self.mango_rule and (len(reading) < 3 or any(map(str.isdigit, reading))):
                     chosen[reading] = reading
                 elif self.mango_rule or self.kind == "generic" or edits.min() <= _MAX_EDITS:
@@ -65,16 +71,17 @@ class Lexicon:
 
 def read_list(location: str) -> tuple[str, ...]:
     """A word on each line. The generic vocabulary opens with comments."""
-    return tuple(line.upper() for _, line in numbered_lines(location) if not line.startswith("#"))
+    lines = (line for _, line in numbered_lines(location) if not line.startswith("#"))
+    return tuple(unicodedata.normalize("NFC", line).upper() for line in lines)
 
 
 def read_lists(location: str) -> dict[str, tuple[str, ...]]:
     """From a folder or archive of `voc_NAME.txt`."""
     with tempfile.TemporaryDirectory() as staging:
         folder = archives.unpacked(location, staging) if archives.is_archive(location) else location
-        lists = (entry.path for entry in files.walk(folder) if files.extension(entry.path) == "txt")
+        lists = (entry.path for entry in Source(folder).entries if files.extension(entry.path) == "txt")
         return {_stem(path).removeprefix("voc_"): read_list(path) for path in lists}
 
 
 def _stem(path: str) -> str:
-    return posixpath.splitext(posixpath.basename(path))[0]
+    return folded(posixpath.splitext(posixpath.basename(path))[0])

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from spotting.data.labels import Label
 
 _SPECIAL = "!?.:,*\"()·[]/'"
+UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han, as ranges for a regular expression
+_NEEDLESS_SPACE = re.compile(rf"\s+(?=[{UNSPACED}])|(?<=[{UNSPACED}])\s+")
+_HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _DICTIONARY_WORD = re.compile("[-a-zA-Z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u01bf\u01c4-\u027f\u0386\u0388-\u03ff]{3,}")
 
 
@@ -23,8 +26,14 @@ class Protocol:
 
     def same_text(self, truth: str, reading: str) -> bool:
         """The reading may always lack one special character at either end of the truth."""
-        readings = _trimmings(reading.upper()) if self.trims_readings else {reading.upper()}
-        return bool(readings & _trimmings(truth.upper()))
+        truth, reading = _comparable(truth), _comparable(reading)
+        readings = _trimmings(reading) if self.trims_readings else {reading}
+        return bool(readings & _trimmings(truth))
+
+
+def _comparable(text: str) -> str:
+    """In upper case and half width, with no spaces beside characters of scripts that are written without them."""
+    return _NEEDLESS_SPACE.sub("", text.translate(_HALF_WIDTH).upper())
 
 
 def _trimmings(text: str) -> set[str]:
@@ -46,5 +55,6 @@ PROTOCOLS = {
 
 def for_word_spotting(label: Label) -> Label:
     """Word spotting cares only for dictionary words of three letters or more."""
-    text = re.sub("'[sS]$", "", label.text).strip("-").translate(dict.fromkeys(map(ord, _SPECIAL), " ")).strip()
+    text = re.sub("'[sS]$", "", label.text).strip("-")
+    text = text.translate(dict.fromkeys(map(ord, _SPECIAL), " ")).strip()
     return replace(label, text=text, ignore=label.ignore or not _DICTIONARY_WORD.fullmatch(text))

@@ -1,6 +1,6 @@
 """From each image's verdicts to a benchmark's figures."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,35 +11,68 @@ from spotting.data.labels import Label
 from spotting.data.labels.ccpd import subset_of
 from spotting.evaluation.metrics import Tally, Verdict, judge, tally
 from spotting.evaluation.protocols import Protocol, for_word_spotting
+from spotting.evaluation.text_metrics import TextTally, aligned_passages
 from spotting.geometry.boxes import RotatedBox, shapes
 
+OUTCOMES = ("right", "misread", "missed", "false")
 _ANGLE_STEP = 30
 
 
 @dataclass(frozen=True, slots=True)
 class Judged:
-    """One image. `string_is_right` is for those that hold one string: a CCPD plate, or a label with no position."""
+    """One image's outcome."""
 
     id: str
     verdicts: list[Verdict]
     spotting: Tally
+    text: TextTally
     string_is_right: bool | None
+    """For an image that holds one string: a CCPD plate, or a label with no position."""
+    passage: tuple[str, str] | None
+    """The true text and the text that was read, where the labels have no positions."""
 
     @classmethod
     def of(cls, id: str, source: str, labels: list[Label], words: list[dict[str, Any]], protocol: Protocol) -> "Judged":
-        is_placed, is_right = all(label.polygon is not None for label in labels), None
-        if len(labels) == 1 and (source == "ccpd" or not is_placed):
-            # Other text in such a picture is unlabelled, so the answer is the surest word, or all of them.
-            surest = max(words, key=lambda word: word.get("score") or 0, default={"text": ""})["text"]
-            answers = [surest] if is_placed else [surest, "".join(word["text"] for word in words)]
-            is_right = _squeezed(labels[0].text) in map(_squeezed, answers)
-        words = words if is_placed else []
-        spotting = tally([for_word_spotting(label) for label in labels], words, protocol)
-        return cls(id, judge(labels, words, protocol), spotting, is_right)
+        is_placed = source != "transcripts" and all(label.polygon is not None for label in labels)
+        is_one_string = len(labels) == 1 and source != "transcripts" and (source == "ccpd" or not is_placed)
+        is_right = _string_is_right(labels[0], words) if is_one_string and not labels[0].ignore else None
+        if is_placed:
+            spotting = tally([for_word_spotting(label) for label in labels], words, protocol)
+            text = TextTally.of(aligned_passages(labels, words, protocol))
+            return cls(id, judge(labels, words, protocol), spotting, text, is_right, None)
+        if any(label.ignore and label.polygon is None for label in labels):
+            return cls(id, [], Tally(), TextTally(), None, None)  # Any word could be the ignored one.
+        truth = " ".join(label.text for label in labels if not label.ignore)
+        passage = truth, " ".join(word["text"] for word in words)
+        return cls(id, [], Tally(), TextTally.of([passage]), is_right, passage)
+
+    @property
+    def outcomes(self) -> dict[str, int]:
+        """Of its words or, where they have no positions, of its one string or its tokens."""
+        if self.passage is None:
+            return _counted(self.verdicts)
+        if self.string_is_right is not None:
+            return {"right" if self.string_is_right else "misread": 1}
+        return self.text.tokens.outcomes()
 
     @property
     def mistakes(self) -> int:
-        return sum(verdict.outcome != "right" for verdict in self.verdicts) + (self.string_is_right is False)
+        wrong = sum(count for outcome, count in self.outcomes.items() if outcome != "right")
+        return max(wrong, int(self.string_is_right is False))
+
+
+def _counted(verdicts: list[Verdict]) -> dict[str, int]:
+    counts = Counter[str](verdict.outcome for verdict in verdicts)
+    return {outcome: counts[outcome] for outcome in OUTCOMES}
+
+
+def _string_is_right(label: Label, words: list[dict[str, Any]]) -> bool:
+    """Other text in such a picture is unlabelled, so the answer is the surest word, or all of them."""
+    surest = max(words, key=lambda word: word.get("score") or 0, default={"text": ""})
+    answers = [surest["text"]]
+    if label.polygon is None:
+        answers.append("".join(word["text"] for word in words))
+    return _squeezed(label.text) in map(_squeezed, answers)
 
 
 def _squeezed(text: str) -> str:
@@ -48,12 +81,16 @@ def _squeezed(text: str) -> str:
 
 def summarise(images: list[Judged]) -> dict[str, Any]:
     verdicts = [verdict for image in images for verdict in image.verdicts]
-    counts, spotting = Tally.of(verdicts), sum((image.spotting for image in images), Tally())
+    counts = Tally.of(verdicts)
+    spotting = sum((image.spotting for image in images), Tally())
+    text = sum((image.text for image in images), TextTally())
     return {
         "images": len(images),
         "truths": counts.truths,
         **counts.scores(),
         "word_spotting": spotting.scores()["end_to_end"],
+        "text": text.scores(),
+        "outcomes": _counted(verdicts),
         "by_size": _by_size(verdicts),
         "by_angle": _by_angle(verdicts),
         "strings": _strings(images),
@@ -68,7 +105,8 @@ def _row(name: str, verdicts: list[Verdict]) -> dict[str, Any]:
 def _by_size(verdicts: list[Verdict]) -> list[dict[str, Any]]:
     """Four groups with equally many truths, by the square root of the area, as in GLASS's table 5."""
     sizes = np.sqrt(shapely.area(shapes([verdict.polygon for verdict in verdicts])))
-    if not len(true_sizes := sizes[[verdict.outcome != "false" for verdict in verdicts]]):
+    true_sizes = sizes[[verdict.outcome != "false" for verdict in verdicts]]
+    if not len(true_sizes):
         return []
     edges = np.quantile(true_sizes, (0.25, 0.5, 0.75))
     names = [f"{size} to {edge:.0f} px" for size, edge in zip("SML", edges, strict=True)] + ["XL"]

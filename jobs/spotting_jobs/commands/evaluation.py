@@ -6,7 +6,7 @@ import typer
 
 from spotting.errors import SpotError
 from spotting_jobs.commands.options import MODEL_HELP, Json, Lines, Shards
-from spotting_jobs.terminal import image_progress, print_json, print_table
+from spotting_jobs.terminal import escaped, image_progress, note, print_json, print_table
 
 
 def evaluate(
@@ -22,11 +22,11 @@ def evaluate(
     report: Annotated[str | None, typer.Option(help="Where to save the HTML report; default: the work folder.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Measure detection, end-to-end and word-spotting H-mean, and log them to MLflow."""
+    """Measure H-mean and character accuracy against labels, and log them to MLflow."""
     from spotting_pipelines.evaluation.evaluate import evaluate
 
     if rotate != "random" and not rotate.removeprefix("-").replace(".", "", 1).isdecimal():
-        raise SpotError(f"--rotate {rotate}: give degrees, or random")
+        raise SpotError(f"--rotate {rotate}: give degrees, as in --rotate 90, or --rotate random")
     with image_progress("Evaluating") as progress:
         figures = evaluate(
             shards,
@@ -45,13 +45,19 @@ def evaluate(
 
 
 def print_figures(figures: dict[str, Any]) -> None:
-    subject = figures.get("model") or figures["predictions"]
-    print(f"{subject} on the {figures['split']} split: {figures['images']:,} images, {figures['truths']:,} words")
+    subject, text = figures.get("model") or figures["predictions"], figures["text"]
+    if figures.get("unpredicted"):
+        note(f"{figures['unpredicted']:,} images have no prediction, and count as all missed")
+    truths = f"{figures['truths']:,} words" if figures["truths"] else f"{text['true_tokens']:,} tokens"
+    print(escaped(f"{subject} on the {figures['split']} split: {figures['images']:,} images, {truths}"))
     print(f"Protocol: {figures['protocol']}")
+    tasks = {}
     # A model that reads one string from the whole image outlines nothing.
     if figures["truths"] and (figures["detection"]["recall"] or not figures["strings"]):
-        tasks = ("detection", "end_to_end", "word_spotting")
-        print_table([{"task": task.replace("_", " "), **figures[task]} for task in tasks])
+        tasks = {task.replace("_", " "): figures[task] for task in ("detection", "end_to_end", "word_spotting")}
+    tasks |= {"tokens, anywhere": text["tokens"], "characters, anywhere": text["characters"]}
+    print_table([{"task": task, **scores} for task, scores in tasks.items()])
+    print(f"Character accuracy: {text['character_accuracy']}")
     if figures["strings"]:
         print_table(figures["strings"])
-    print(f"Report: {figures['report']}")
+    print(escaped(f"Report: {figures['report']}"))

@@ -1,55 +1,81 @@
 """Any tool's predictions, matched to the images of a split."""
 
 import json
-import posixpath
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from spotting.errors import SpotError
+from spotting.data.labels.items import MALFORMED, numbered_lines, reason_for
+from spotting.data.labels.paths import PathIndex, parts_of
+from spotting.data.labels.polygons import checked_numbers
+from spotting.errors import LabelError, SpotError
 from spotting.io import files
 from spotting.io.tables import RESULT_SCHEMA, Row, open_table
 
+_MAKE_THEM = "`spot score IMAGES RESULTS` and `spot read --json IMAGES > FILE` make predictions"
+
 
 def predictions_for(ids: list[str], location: str) -> dict[str, list[Row]]:
-    """Words by image id. A row belongs to the image whose id ends its path, or else to the one with its file name."""
-    by_name: dict[str, list[Row]] = {}
-    for row in _prediction_rows(location):
-        by_name.setdefault(posixpath.basename(row["path"]), []).append(row)
-    shared_names = {name for name, count in Counter(map(posixpath.basename, ids)).items() if count > 1}
-    words = {}
-    for id in ids:
-        named = by_name.get(name := posixpath.basename(id), [])
-        candidates = [row for row in named if f"/{row['path']}".endswith(f"/{id}")]
-        candidates = candidates or ([] if name in shared_names else named)
-        if len(candidates) > 1:
-            raise SpotError(f"{location}: {len(candidates)} rows could be for {id}")
-        if candidates:
-            words[id] = candidates[0]["words"] or []
+    """Words by image id. A row belongs to the image whose id ends its path; where none does, file names decide."""
+    index = PathIndex(ids)
+    words = _matched(location, index.find) or _matched(location, lambda path: index.find("".join(parts_of(path)[-1:])))
     if not words:
-        raise SpotError(f"{location}: no row is for an image of the split")
+        raise SpotError(
+            f"{location}: no row's path ends with the name of an image of the split, such as {ids[0]}; "
+            "name the right split with --split"
+        )
     return words
 
 
-def _prediction_rows(location: str) -> Iterator[Row]:
-    if not files.exists(location):
-        raise SpotError(f"{location}: no such file or folder")
-    if tables := [location] if location.endswith(".parquet") else files.list_tables(location):
-        for table in tables:
-            with open_table(table, RESULT_SCHEMA) as file:
-                yield from file.read(["path", "words"]).to_pylist()
-        return
-    for number, line in enumerate(files.read_bytes(location).splitlines(), 1):
+def _matched(location: str, id_of: Callable[[str], str]) -> dict[str, list[Row]]:
+    words: dict[str, list[Row]] = {}
+    paths: dict[str, str] = {}
+    for row in _rows(location):
         try:
-            if line.strip():
-                row = json.loads(line)
-                words = [
-                    {
-                        "text": str(word["text"]),
-                        "score": float(word.get("score") or 0),
-                        "polygon": [(float(x), float(y)) for x, y in word["polygon"]],
-                    }
-                    for word in row["words"] or []
-                ]
-                yield {"path": str(row["path"]), "words": words}
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise SpotError(f"{location}, line {number}: not a result row in JSON ({error!r})") from error
+            id = id_of(row["path"])
+        except LabelError:
+            continue
+        if id in paths:
+            raise SpotError(
+                f"{location}: the rows of {paths[id]} and {row['path']} could both be for {id}; "
+                "give --predictions that were made from this split's images alone"
+            )
+        paths[id], words[id] = row["path"], row["words"] or []
+    return words
+
+
+def _rows(location: str) -> Iterator[Row]:
+    if not files.exists(location):
+        raise SpotError(f"{location}: no such file or folder; {_MAKE_THEM}")
+    fs, path = files.resolve(location)
+    if not fs.isdir(path):
+        yield from _table_rows(location) if files.extension(location) == "parquet" else _json_rows(location)
+        return
+    if not (tables := files.list_tables(location)):
+        raise SpotError(f"{location}: holds no results; {_MAKE_THEM}")
+    for table in tables:
+        yield from _table_rows(table)
+
+
+def _table_rows(location: str) -> Iterator[Row]:
+    with open_table(location, RESULT_SCHEMA) as file:
+        for batch in file.iter_batches(1024, columns=["path", "words"]):
+            yield from batch.to_pylist()
+
+
+def _json_rows(location: str) -> Iterator[Row]:
+    for number, line in numbered_lines(location):
+        try:
+            row = json.loads(line)
+            yield {"path": str(row["path"]), "words": [_word(word) for word in row["words"] or []]}
+        except MALFORMED as error:
+            raise SpotError(
+                f"{location}, line {number}: {reason_for(error)}; write each line as "
+                '{"path": "a.jpg", "words": [{"text": "OPEN", "polygon": [[x, y], ...]}]}'
+            ) from error
+
+
+def _word(stored: Row) -> Row:
+    """Labels that have no positions need no polygon."""
+    polygon = stored.get("polygon")
+    if polygon is not None:
+        polygon = checked_numbers(polygon).reshape(-1, 2).tolist()
+    return {"text": str(stored["text"]), "score": float(stored.get("score") or 0), "polygon": polygon}

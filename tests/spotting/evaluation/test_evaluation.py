@@ -7,8 +7,9 @@ from spotting.data.labels.items import numbered_lines
 from spotting.evaluation.lexicons import Lexicon, read_lists
 from spotting.evaluation.metrics import Tally, tally
 from spotting.evaluation.protocols import PROTOCOLS, STANDARD, for_word_spotting
-from spotting.evaluation.report import render
 from spotting.evaluation.summary import Judged, summarise
+from spotting.evaluation.text_metrics import tokens
+from spotting.geometry.boxes import axes
 from spotting.io import archives, files
 
 BOX = RotatedBox(50, 50, 60, 20, 0).corners()
@@ -76,13 +77,37 @@ def test_plates_are_right_or_wrong_by_subset():
     }
 
 
-def test_the_report_stands_alone_and_keeps_text_as_text():
-    labels = [Label("<script>", BOX), Label("lost", BOX + 100)]
-    judged = Judged.of("<b>.jpg", "icdar", labels, [word("<i>"), word("extra", BOX + 200)], STANDARD)
-    page = render({"model": "<m>", **summarise([judged])}, [(judged, np.zeros((300, 300, 3), np.uint8))])
-    assert not any(markup in page for markup in ("<script>", "<b>", "<i>", "<m>")) and "&lt;script&gt;" in page
-    assert all(f'<td class="{outcome}">' in page for outcome in ("misread", "missed", "false"))
-    assert page.count("src=") == page.count('src="data:') == 3
+def text_scores(source, labels, words):
+    return summarise([Judged.of("a", source, labels, words, STANDARD)])["text"]
+
+
+def test_tokens_are_words_and_single_han_or_kana():
+    assert tokens("“Café’s” ＡＢ-1, 出口です。한국 어 -- $5") == ["café's", "ab-1", *"出口です", "한국", "어", "$5"]
+
+
+def test_text_alone_is_scored_without_positions():
+    words = [{"text": text, "polygon": None} for text in ("exit!", "出口", "cafe", "exit")]
+    scores = text_scores("transcripts", [Label("EXIT 出口 café", None)], words)
+    assert scores["tokens"] == {"precision": 60, "recall": 75, "hmean": 66.67}
+    # Of 10 characters, one is misread and five are added.
+    assert (scores["characters"]["recall"], scores["character_accuracy"]) == (90, 40)
+    assert text_scores("transcripts", [], words)["outcomes"] == {"right": 0, "missed": 0, "false": 5}
+
+
+@pytest.mark.parametrize("angle", [0, 180, -90])
+def test_character_accuracy_does_not_depend_on_how_a_line_is_cut(angle):
+    def piece(start, end):
+        return RotatedBox((start + end) * 10, 0, (end - start) * 20, 20, 0).corners() @ axes(angle)
+
+    labels = [Label("申请人姓名", piece(0, 5)), Label("性", piece(8, 9)), Label("别", piece(9, 10))]
+    labels += [Label("lost", piece(20, 24)), Label("###", piece(30, 33), ignore=True)]
+    read = [("姓各", 3, 5), ("申请人", 0, 3), ("性别", 8, 10), ("x", 15, 16), ("ignored", 30, 33)]
+    scores = text_scores("icdar", labels, [word(text, piece(start, end)) for text, start, end in read])
+    assert scores["character_accuracy"] == round(100 * (1 - (1 + 4 + 1) / 11), 2)
+
+
+def test_width_and_spaces_do_not_count_in_unspaced_scripts():
+    assert STANDARD.same_text("姓 名：A1", "姓名:Ａ１") and not STANDARD.same_text("a b", "ab")
 
 
 def test_mangos_published_icdar_2013_figures(shared_data, tmp_path):
