@@ -7,6 +7,8 @@ import typer
 from spotting_jobs.commands.options import Json, Model, Shards, ShardsOut
 from spotting_jobs.terminal import image_progress, note, print_json, print_table
 
+_ROWS_SHOWN = 10
+
 
 def prepare(
     format: Annotated[str, typer.Argument(help="synthtext, textocr, ccpd, icdar, paddle, ...; see docs/data.md.")],
@@ -81,9 +83,12 @@ def inspect(
     }
     for name, title in titles.items():
         rows = summary[name]
-        print(f"\n{title}: {'none' if not rows else f'the first 10 of {len(rows):,}' if len(rows) > 10 else ''}")
-        if rows:
-            print_table(rows[:10])
+        if not rows:
+            print(f"\n{title}: none")
+            continue
+        extent = f" the first {_ROWS_SHOWN} of {len(rows):,}" if len(rows) > _ROWS_SHOWN else ""
+        print(f"\n{title}:{extent}")
+        print_table(rows[:_ROWS_SHOWN])
     print(f"\nSamples: {picture}")
 
 

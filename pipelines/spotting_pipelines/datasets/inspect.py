@@ -12,36 +12,37 @@ from spotting.data.shards import REJECTS, Shards
 from spotting.io import drawing, files
 from spotting.io.tables import SHARD_SCHEMA, open_table
 
-_MEASURES = {"height": pl.col("h"), "width": pl.col("w"), "angle": pl.col("angle"), "length": pl.col("length")}
+_MEASURES = {"height": "h", "width": "w", "angle": "angle", "length": "length"}
 _QUANTILES = {"least": 0, "5%": 0.05, "median": 0.5, "95%": 0.95, "most": 1}
 
 
 def summarise(shards: Shards, charset: str) -> dict[str, Any]:
     """Counts, the spread of the words' measures, what a model of that charset cannot learn, leaks and rejects."""
-    images, words, characters = (pl.concat(frames) for frames in zip(*map(_digest, shards.files), strict=True))
-    splits = images.group_by("split").agg(pl.sum("words", "ignored_words"), images=pl.len())
-    spread = [
-        {"measure": name}
-        | words.select(
-            **{key: measure.quantile(share).cast(pl.Float64).round(1) for key, share in _QUANTILES.items()}
-        ).row(0, named=True)
-        for name, measure in _MEASURES.items()
-    ]
+    images, words, characters = (pl.concat(frames) for frames in zip(*map(_tabulate, shards.files), strict=True))
+    splits = images.group_by("split").agg(images=pl.len(), words=pl.sum("words"), ignored_words=pl.sum("ignored_words"))
     unknown = characters.filter(~pl.col("character").is_in(list(charset))).group_by("character").agg(pl.sum("count"))
-    copies = (
-        images.sort("split", "id").group_by("content").agg(pl.col("split").unique().sort().alias("splits"), ids="id")
-    )
     return {
         "identity": shards.identity,
-        "splits": splits.select("split", "images", "words", "ignored_words").sort("split").to_dicts(),
-        "words": spread,
+        "splits": splits.sort("split").to_dicts(),
+        "words": [{"measure": name} | _spread(words, column) for name, column in _MEASURES.items()],
         "outside_charset": unknown.sort("count", "character", descending=True).to_dicts(),
-        "in_several_splits": copies.filter(pl.col("splits").list.len() > 1).drop("content").to_dicts(),
+        "in_several_splits": _leaks(images),
         "rejects": _rejects(shards),
     }
 
 
-def _digest(table: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+def _spread(words: pl.DataFrame, column: str) -> dict[str, float | None]:
+    quantiles = {name: words[column].quantile(share) for name, share in _QUANTILES.items()}
+    return {name: None if value is None else round(value, 1) for name, value in quantiles.items()}
+
+
+def _leaks(images: pl.DataFrame) -> list[dict[str, Any]]:
+    """Images whose bytes are in more than one split."""
+    copies = images.sort("split", "id").group_by("content").agg(splits=pl.col("split").unique().sort(), ids="id")
+    return copies.filter(pl.col("splits").list.len() > 1).drop("content").to_dicts()
+
+
+def _tabulate(table: str) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """One shard, without its bulk: a row for each image, for each word that counts, and for each character."""
     with open_table(table, SHARD_SCHEMA) as file:
         rows = pl.DataFrame(file.read(["id", "split", "image", "words"]))

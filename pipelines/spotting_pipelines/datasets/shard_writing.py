@@ -19,7 +19,7 @@ from spotting.data.shards import MANIFEST, PLAN, REJECTS, ROWS_PER_GROUP
 from spotting.errors import SpotError
 from spotting.io import files, tables
 from spotting_pipelines.execution import cluster
-from spotting_pipelines.execution.fanout import in_tasks
+from spotting_pipelines.execution.mapping import in_tasks
 from spotting_pipelines.execution.progress import Progress
 
 _RECEIPTS = files.join(files.META, "receipts")
@@ -55,7 +55,8 @@ def write_shards(
         cluster.require_shared(cluster.connect(), out, "the shards")
     for shard_name, images, receipt in in_tasks(partial(_write_shard, out), missing):
         receipts[shard_name] = receipt
-        progress(done := done + images, total)
+        done += images
+        progress(done, total)
     return _conclude(out, source, fingerprint, [receipts[shard.name] for shard in plan], rejects)
 
 
@@ -64,8 +65,12 @@ def finished(out: str, fingerprint: str) -> dict[str, Any] | None:
     if not files.exists(files.join(out, MANIFEST)):
         return None
     manifest = json.loads(files.read_bytes(files.join(out, MANIFEST)))
-    present = {posixpath.basename(table) for table in files.list_tables(out)}
-    return manifest if manifest["fingerprint"] == fingerprint and present == set(manifest["files"]) else None
+    is_whole = _shard_names(out) == set(manifest["files"])
+    return manifest if manifest["fingerprint"] == fingerprint and is_whole else None
+
+
+def _shard_names(out: str) -> set[str]:
+    return {posixpath.basename(table) for table in files.list_tables(out)}
 
 
 def _claim(out: str, fingerprint: str) -> None:
@@ -88,7 +93,7 @@ def _discard(out: str, shard_files: list[str]) -> None:
 
 def _receipts(out: str) -> dict[str, dict[str, Any]]:
     """Those whose shard is still there."""
-    folder, present = files.join(out, _RECEIPTS), {posixpath.basename(table) for table in files.list_tables(out)}
+    folder, present = files.join(out, _RECEIPTS), _shard_names(out)
     entries = files.walk(folder) if files.exists(folder) else ()
     found = (json.loads(files.read_bytes(entry.path)) for entry in entries if entry.path.endswith(".json"))
     return {receipt["name"]: receipt for receipt in found if receipt["name"] in present or not receipt["splits"]}
@@ -96,8 +101,9 @@ def _receipts(out: str) -> dict[str, dict[str, Any]]:
 
 def _write_shard(out: str, shard: PlannedShard) -> tuple[str, int, dict[str, Any]]:
     made = list(shard.rows())
-    rows, digest = [row for row in made if not isinstance(row, Reject)], hashlib.sha1(usedforsecurity=False)
+    rows = [row for row in made if not isinstance(row, Reject)]
     words = [word for row in rows for word in row["words"]]
+    digest = hashlib.sha1(usedforsecurity=False)
     for row in rows:
         digest.update(row["image"])
         digest.update(repr((row["id"], row["split"], row["words"])).encode())
@@ -123,6 +129,7 @@ def _conclude(
     rejects = [*known, *(Reject(*reject) for receipt in receipts for reject in receipt["rejects"])]
     rows = [reject._replace(file=files.printable(reject.file))._asdict() for reject in rejects]
     tables.write_table(files.join(out, REJECTS), pa.Table.from_pylist(rows, _REJECT_SCHEMA))
+    rejected = {kind: [reject for reject in rejects if reject.kind == kind] for kind in ("image", "label")}
     splits = sum((Counter(receipt["splits"]) for receipt in receipts), Counter[str]())
     manifest: dict[str, Any] = {
         "format_version": tables.FORMAT_VERSION,
@@ -132,21 +139,29 @@ def _conclude(
         "files": [receipt["name"] for receipt in receipts if receipt["splits"]],
         "images": splits.total(),
         "splits": dict(splits),
-        **{name: sum(receipt[name] for receipt in receipts) for name in ("words", "ignored_words")},
+        "words": sum(receipt["words"] for receipt in receipts),
+        "ignored_words": sum(receipt["ignored_words"] for receipt in receipts),
         "charset": "".join(sorted({character for receipt in receipts for character in receipt["charset"]})),
-        **{f"rejected_{kind}s": sum(reject.kind == kind for reject in rejects) for kind in ("image", "label")},
+        "rejected_images": len(rejected["image"]),
+        "rejected_labels": len(rejected["label"]),
     }
-    for kind, kept in (("image", manifest["images"]), ("label", manifest["words"] + manifest["ignored_words"])):
-        of_kind = [reject for reject in rejects if reject.kind == kind]
-        faults = [reject for reject in of_kind if reject.reason != UNLABELLED]
-        faults = faults if faults or kept else of_kind
-        if (lost := len(faults)) > kept:
+    kept = {"image": manifest["images"], "label": manifest["words"] + manifest["ignored_words"]}
+    for kind in kept:
+        if complaint := _mostly_rejected(rejected[kind], kept[kind]):
             _discard(out, manifest["files"])
-            reason = Counter(reject.reason for reject in faults).most_common(1)[0][0]
-            example = next(reject for reject in rejects if reject.reason == reason)
-            raise SpotError(
-                f"{lost} of {lost + kept} {kind}s were rejected, most for this: {reason} "
-                f"({example.file}{f', line {example.line}' if example.line else ''}). Is it in {source} format?"
-            )
+            raise SpotError(f"{complaint}. Is it in {source} format?")
     files.write_bytes(files.join(out, MANIFEST), json.dumps(manifest, indent=2, ensure_ascii=False).encode())
     return manifest
+
+
+def _mostly_rejected(rejects: list[Reject], kept: int) -> str | None:
+    """What to say, where more were rejected than kept. Unlabelled images count only where nothing else happened."""
+    faults = [reject for reject in rejects if reject.reason != UNLABELLED]
+    if not faults and not kept:
+        faults = rejects
+    if len(faults) <= kept:
+        return None
+    [(reason, _)] = Counter(reject.reason for reject in faults).most_common(1)
+    example = next(reject for reject in faults if reject.reason == reason)
+    place = f"{example.file}, line {example.line}" if example.line else example.file
+    return f"{len(faults)} of {len(faults) + kept} {example.kind}s were rejected, most for this: {reason} ({place})"

@@ -1,6 +1,7 @@
 """Rendered scenes to shards."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -36,8 +37,8 @@ def synth(
     if not all(_MIN_SIDE <= side <= _MAX_SIDE for side in size):
         raise SpotError(f"a scene's width and height must be from {_MIN_SIDE} to {_MAX_SIDE}")
     assets = (assets or Assets()).absolute()
-    shared_renderer(assets, TURNED_SHARE)
-    shards = min(count, -(-count * size[0] * size[1] // _SHARD_PIXELS))
+    shared_renderer(assets, TURNED_SHARE)  # Unusable assets fail here, before Ray starts.
+    shards = min(count, math.ceil(count * math.prod(size) / _SHARD_PIXELS))
     render = partial(_rows, assets, size, seed, split)
     shares = [range(number, count, shards) for number in range(shards)]
     plan = [PlannedShard(f"{split}-{share.start:05d}.parquet", len(share), partial(render, share)) for share in shares]
@@ -49,7 +50,7 @@ def _rows(assets: Assets, size: tuple[int, int], seed: int, split: str, numbers:
     renderer = shared_renderer(assets, TURNED_SHARE)
     for number in numbers:
         # The split is part of the seed, so that a test set never repeats a training set's scenes.
-        scene = renderer.render(np.random.default_rng([seed, number, *split.encode()]), *size).with_cut_words_ignored()
-        yield shard_row(
-            f"{split}-{seed}-{number:08d}.jpg", "synth", split, images.encode(scene.image), scene.labels, size
-        )
+        rng = np.random.default_rng([seed, number, *split.encode()])
+        scene = renderer.render(rng, *size).with_cut_words_ignored()
+        id = f"{split}-{seed}-{number:08d}.jpg"
+        yield shard_row(id, "synth", split, images.encode(scene.image), scene.labels, size)

@@ -13,7 +13,7 @@ from spotting.models.config import PRINTABLE_ASCII
 from spotting_pipelines.datasets.inspect import sample_picture, summarise
 from spotting_pipelines.datasets.prepare import prepare
 from spotting_pipelines.datasets.synth import synth
-from tests.helpers import write_icdar
+from tests.helpers import spot, write_icdar
 
 
 def test_icdar_keeps_bytes_splits_and_labels(tmp_path, store):
@@ -110,3 +110,12 @@ def test_inspect_finds_leaks_and_unknown_characters(shards):
     assert summary["outside_charset"] == [{"character": "X", "count": 12}]
     assert [leak["splits"] for leak in summary["in_several_splits"]] == [["test", "train", "val"]] * 4
     assert {row["measure"]: (row["least"], row["most"]) for row in summary["words"]}["length"] == (4, 7)
+
+
+def test_inspect_prints_no_escape_code_or_line_break_of_a_name_or_label(tmp_path):
+    source = write_icdar(tmp_path / "set", 2)
+    (source / "gt_img_0.txt").write_text("0,0,9,0,9,9,0,9,\x1b[2J")
+    (source / "img_1.jpg").rename(source / "two\nlines\x1b[31m.jpg")
+    prepare("icdar", str(source), str(tmp_path / "out"))
+    said = spot("inspect", tmp_path / "out").stdout
+    assert "\x1b" not in said and r"two\nlines\x1b[31m.jpg" in said
