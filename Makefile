@@ -3,7 +3,10 @@ PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 IS_VERSION = -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERSION)")' 2>/dev/null
 
-.PHONY: setup venv demo test test-long test-cluster lint format
+OLD_PYTHON ?= python3.12
+OLD := .venv/py312
+
+.PHONY: setup venv demo test test-long test-cluster test-py312 lint format
 
 setup: venv
 	@$(MAKE) --no-print-directory --silent .venv/installed
@@ -34,6 +37,18 @@ ALONE = $(shell unshare --net ip link set lo up 2>/dev/null && echo "unshare --n
 
 test-cluster: setup
 	$(ALONE) $(BIN)/pytest --quiet -m cluster
+
+# GPU images have Python 3.12 and PyTorch 2.11, and run the library and the in-process commands from source.
+$(OLD)/installed: pyproject.toml infra/slim/pyproject.toml
+	$(OLD_PYTHON) -m venv --clear --without-pip $(OLD)
+	$(BIN)/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
+	  < infra/slim/pyproject.toml > $(OLD)/slim.txt
+	$(BIN)/python -m pip --python $(OLD) install --quiet --no-compile --requirement $(OLD)/slim.txt --group gpu-image
+	touch $@
+
+test-py312: setup
+	@$(MAKE) --no-print-directory --silent $(OLD)/installed
+	SPOT_TEST_OLD_PYTHON=$(CURDIR)/$(OLD)/bin/python $(BIN)/pytest --quiet tests/jobs/test_old_python.py
 
 lint: setup
 	$(BIN)/ruff check .

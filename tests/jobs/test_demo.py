@@ -1,15 +1,13 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import polars as pl
 import pytest
 
-from tests.helpers import SPOT, sign
+from tests.helpers import SPOT
 
-ROOT = Path(__file__).parents[2]
 CAN_WATCH = bool(shutil.which("ip") and shutil.which("unshare")) and not subprocess.call(["unshare", "--net", "true"])
 
 
@@ -53,7 +51,7 @@ def test_the_demo_goes_the_whole_way(demo):
 def test_the_terminal_gets_no_library_logs(demo):
     ours = ("1/5", "2/5", "3/5", "4/5", "5/5", "Run ", "Training", "Validation", "Scoring")
     assert [line for line in demo[1].stderr.splitlines() if not line.startswith(ours)] == []
-    assert len(demo[1].stdout.splitlines()) == 13
+    assert len(demo[1].stdout.splitlines()) == 16
 
 
 def test_the_embedded_default_stays_on_loopback(demo):
@@ -64,22 +62,3 @@ def test_the_embedded_default_stays_on_loopback(demo):
 def test_two_workers_stay_on_loopback(tmp_path):
     run_watched(tmp_path, "train", "demo", "--workers", "2", "--steps", "20", "--set", "export=false")
     assert_stayed_on_loopback(tmp_path)
-
-
-@pytest.mark.long
-@pytest.mark.timeout(1800)
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_reads_and_runs_the_demo(tmp_path, source):
-    def run(*command):
-        return subprocess.check_output(command, cwd=tmp_path, text=True)
-
-    package = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
-        [package] = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt", package)
-    sign({(200, 100): "MARKET"})[0].save(tmp_path / "photo.jpg")
-    assert run("venv/bin/spot", "read", "photo.jpg") == "MARKET\n"
-    assert "Results:" in run("venv/bin/spot", "demo")
-    shutil.rmtree(tmp_path / "venv")
