@@ -70,7 +70,7 @@ def _folder_names(paths: list[str]) -> set[str]:
 
 
 def _grouped(paths: Iterable[str], place: _Key, name: _Key) -> dict[Hashable, list[str]]:
-    groups = defaultdict(list)
+    groups: dict[Hashable, list[str]] = defaultdict(list)
     for path in paths:
         groups[place(posixpath.dirname(path)), name(path)].append(path)
     return groups

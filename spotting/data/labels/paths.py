@@ -35,7 +35,7 @@ class PathIndex:
 
     @cached_property
     def _by_ending(self) -> dict[Parts, list[str]]:
-        endings = defaultdict(list)
+        endings: dict[Parts, list[str]] = defaultdict(list)
         for parts, paths in self._whole.items():
             for start in range(1, len(parts)):
                 endings[parts[start:]] += paths

@@ -48,7 +48,7 @@ def read_records(
     parse: Callable[[Record, Find], Annotation],
 ) -> Iterator[Item | Reject]:
     """Images that no record names are rejected, and not taken to be without text."""
-    named = set()
+    named: set[files.Entry] = set()
 
     def find(name: str) -> files.Entry:
         image = source.find(name, beside=file)

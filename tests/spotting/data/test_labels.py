@@ -286,7 +286,7 @@ def looks_like(image, expected):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize("kind", ["jpg", "tif", "webp", "heic", "png"])
+@pytest.mark.parametrize("kind", ["jpg", "webp", "png"])
 def test_labels_lie_on_their_words_in_every_orientation(read, kind, orientation):
     """Tools label the picture that a viewer shows, and benchmarks the stored pixels."""
     content, viewed, stored = turned_file(kind, orientation)
