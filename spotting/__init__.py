@@ -12,13 +12,32 @@ from spotting.errors import ImageError, SpotError
 
 if TYPE_CHECKING:
     from spotting.geometry.boxes import RotatedBox
-    from spotting.results import Result, Word
+    from spotting.io.tables import RESULT_SCHEMA, SHARD_SCHEMA
+    from spotting.results import Region, Result, Word
     from spotting.spotter import Spotter
 
-__all__ = ["ImageError", "Result", "RotatedBox", "SpotError", "Spotter", "Word"]
+__all__ = [
+    "RESULT_SCHEMA",
+    "SHARD_SCHEMA",
+    "ImageError",
+    "Region",
+    "Result",
+    "RotatedBox",
+    "SpotError",
+    "Spotter",
+    "Word",
+]
 
 # Imported on first use, so that `spot --help` does not wait for NumPy and OpenCV.
-_HOMES = {"Result": "results", "RotatedBox": "geometry.boxes", "Spotter": "spotter", "Word": "results"}
+_HOMES = {
+    "RESULT_SCHEMA": "io.tables",
+    "SHARD_SCHEMA": "io.tables",
+    "Region": "results",
+    "Result": "results",
+    "RotatedBox": "geometry.boxes",
+    "Spotter": "spotter",
+    "Word": "results",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,20 +4,22 @@ import hashlib
 import os
 import re
 import shutil
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 from PIL import Image
 
 from spotting.errors import ImageError, SpotError
-from spotting.io import files, images
-from spotting.io.sources import Source, keep, pixels
-from spotting.io.threads import in_order
+from spotting.io import containers, files, pages
+from spotting.io.sources import Source, expand, held_bytes, keep, loaded, reference
+from spotting.io.threads import Budget, in_order
 from spotting.models import Engine, architecture
 from spotting.models.config import ModelConfig
 from spotting.models.folder import DEFAULT_MODEL, SHIPPED, ModelFolder
@@ -25,6 +27,7 @@ from spotting.options import Options, OptionValues
 from spotting.results import Result, arranged
 
 _IMAGES_ON_A_GPU = 16  # at once; their calls share batches
+_WAITING_BYTES = 128 * 2**20  # of images that `read_many` has taken ahead
 _MODEL_SOURCES = "spotting.model_sources"  # entry points: a URI's scheme, to a function from the URI to a ModelFolder
 # The source that lies between a file's bytes and its words.
 _READING_CODE = (
@@ -119,49 +122,86 @@ class Spotter:
             {"config": self.config, "options": self.options},
         )
 
-    def read(self, image: Source, **options: Unpack[OptionValues]) -> Result:
+    def read(self, image: Source, *, page: int | None = None, **options: Unpack[OptionValues]) -> Result:
         """Read a path or URL, a file's bytes, a PIL image, or an array (height, width, 3) of RGB bytes.
 
-        Raises ImageError if it cannot be decoded.
+        A file of several pages needs `page`, from 1, or the path `FILE#page=N`. Raises ImageError if it cannot be read.
         """
-        result = self._read(image, self._engine(1), self.options.changed(self.config, options))
+        result = self._read(_one_image(image, page), self._engine(1), self.options.changed(self.config, options))
         if result.error:
             raise ImageError(f"{result.path}: {result.error}" if result.path else result.error)
         return result
 
     def read_many(self, sources: Iterable[Source], **options: Unpack[OptionValues]) -> Iterator[Result]:
-        """Read an image on each core, giving results in order. A bad image gives a result with its `error`."""
+        """Read an image on each core, giving results in order. A bad image gives a result with its `error`.
+
+        The path of a document or an archive gives a result for each page or image in it.
+        """
         if isinstance(sources, str | bytes | os.PathLike | Image.Image):
             raise TypeError("read_many takes a list of images; use read for one")
-        chosen = self.options.changed(self.config, options)
-        if self._threads == 1 or (isinstance(sources, list) and len(sources) == 1):
-            return (self._read(source, self._engine(1), chosen) for source in sources)
-        return in_order((self.submit(source, chosen) for source in sources), 2 * self._pool_size)
+        return self._read_all(chain.from_iterable(map(expand, sources)), self.options.changed(self.config, options))
+
+    def _read_all(self, images: Iterator[Source], options: Options) -> Iterator[Result]:
+        if self._threads == 1:
+            yield from (self._read(image, self._engine(1), options) for image in images)
+            return
+        first = deque(islice(images, 2))
+        if len(first) == 1:
+            yield self._read(first.pop(), self._engine(1), options)
+            return
+        waiting = Budget(_WAITING_BYTES)
+
+        def started(image: Source) -> Future[Result]:
+            waiting.acquire(size := held_bytes(image))
+            future = self._pool.submit(self._read, image, self._engine(self._threads), options)
+            future.add_done_callback(lambda _: waiting.release(size))
+            return future
+
+        taken = (first.popleft() for _ in range(len(first)))
+        yield from in_order(map(started, chain(taken, images)), 2 * self._pool_size)
 
     def submit(self, source: Source, options: Options, *, is_alone: bool = False) -> Future[Result]:
-        """Start reading on the spotter's threads. An image that `is_alone` gets every core."""
-        return self._pool.submit(self._read, source, self._engine(1 if is_alone else self._threads), options)
+        """Start reading one image on the spotter's threads, keeping no copy. One that `is_alone` gets every core."""
+        engine = self._engine(1 if is_alone else self._threads)
+        return self._pool.submit(self._read, source, engine, options, is_drawable=False)
 
     def _engine(self, streams: int) -> Engine:
         if streams not in self._engines:
             self._engines[streams] = self._make_engine(streams)
         return self._engines[streams]
 
-    def _read(self, source: Source, engine: Engine, options: Options) -> Result:
-        path = version = None
+    def _read(self, source: Source, engine: Engine, options: Options, is_drawable: bool = True) -> Result:
+        ref = reference(source)
+        path, version = (files.printable(ref.path), ref.version) if ref else (None, None)
         try:
-            if isinstance(source, str | os.PathLike):
-                path = os.fspath(source)
-                source = files.describe(path)
-            if isinstance(source, files.Entry):
-                path, version = files.printable(source.path), source.version
-                source = images.fetch(source.path, source.size)
-            image = engine.picture(source := source if isinstance(source, bytes) else pixels(source))
+            with loaded(ref or source) as image:
+                picture = engine.picture(image)
+                words, (height, width) = self._architecture.predict(engine, picture, options), picture.shape[:2]
+                token = keep(image) if is_drawable and not ref else None
+                del image, picture  # before their memory is handed on
         except ImageError as error:
             return Result(path, self.model, version, error=str(error))
-        found = arranged(options.corrected(self._architecture.predict(engine, image, options)), options.lines)
-        token = None if path else keep(source)
-        return Result(path, self.model, version, image.shape[1], image.shape[0], **found, image_token=token)
+        found = arranged(options.corrected(words), options.lines)
+        return Result(path, self.model, version, width, height, **found, image_token=token)
+
+
+def _one_image(source: Source, page: int | None) -> Source:
+    """The one image that a source names, or else its error."""
+    if (ref := reference(source)) is None:
+        if page is None:
+            return source
+        if not isinstance(source, bytes | bytearray | memoryview):
+            raise TypeError("page goes with a path or a file's bytes")
+        return pages.Page(bytes(source), page)
+    if page is not None or ref.page is not None or ref.version is None:
+        return ref if page is None else ref._replace(page=page)
+    if ref.member is None and containers.is_archive(ref.path):
+        return ref._replace(error="an archive; name one of its images as FILE#MEMBER, or use read_many")
+    is_document = ref.member is None and containers.is_container(ref.path)
+    found = list(containers.contents(ref.file)) if is_document else containers.pages_of(ref)
+    if len(found) > 1:
+        return ref._replace(error=f"the file has {len(found):,} pages; name one as FILE#page=N, or use read_many")
+    return found[0]
 
 
 _unpickled: dict[tuple[int, str, _Placement], Spotter] = {}
@@ -170,14 +210,14 @@ _unpickled: dict[tuple[int, str, _Placement], Spotter] = {}
 def _unpickle(model: str | dict[str, bytes], identity: str, known_as: str, placement: _Placement) -> Spotter:
     """Pools of processes send the Spotter with every task, so copies share the engines of the last one loaded."""
     key = os.getpid(), known_as, placement  # a forked child does not have its parent's threads
-    if (loaded := _unpickled.get(key)) is None:
+    if (shared := _unpickled.get(key)) is None:
         folder = ModelFolder.find(model) if isinstance(model, str) else ModelFolder.from_files(model)
         if folder.identity != identity:
             raise SpotError(f"this Spotter was pickled with {identity}, but this release ships {folder.identity}")
         _unpickled.clear()
-        loaded = _unpickled[key] = Spotter._on(folder, placement)
+        shared = _unpickled[key] = Spotter._on(folder, placement)
     spotter = object.__new__(Spotter)
-    vars(spotter).update(vars(loaded))
+    vars(spotter).update(vars(shared))
     return spotter
 
 

@@ -15,6 +15,7 @@ type Row = dict[str, Any]
 
 FORMAT_VERSION = 1
 _KIND, _VERSION = b"spotting.table", b"spotting.format_version"
+_ADDED_LATER = ("unread",)  # Files stored without these columns are of the same format.
 _BOX = pa.struct([(name, pa.float64()) for name in RotatedBox._fields])
 _POLYGON = pa.list_(pa.list_(pa.float64()))
 _SIZE = [("width", pa.int32()), ("height", pa.int32())]
@@ -42,6 +43,7 @@ RESULT_SCHEMA = pa.schema(
         ("text", pa.string()),
         ("model", pa.string()),
         ("error", pa.string()),
+        ("unread", pa.list_(pa.struct(_PLACE))),
     ],
     metadata={_KIND: "results", _VERSION: str(FORMAT_VERSION)},
 )
@@ -67,9 +69,18 @@ def open_table(location: str, schema: pa.Schema) -> Iterator[pq.ParquetFile]:
             file = pq.ParquetFile(handle, pre_buffer=True)
         except pa.ArrowInvalid as error:
             raise SpotError(f"{location}: not a whole Parquet file") from error
-        if missing := [name for name in schema.names if name not in file.schema_arrow.names]:
+        if missing := [name for name in schema.names if name not in (*file.schema_arrow.names, *_ADDED_LATER)]:
             raise SpotError(f"{location}: does not hold {kind}; it lacks the columns {', '.join(missing)}")
         version = int((file.schema_arrow.metadata or {}).get(_VERSION, FORMAT_VERSION))
         if version > FORMAT_VERSION:
             raise SpotError(f"{location}: {kind} of format {version}, from a later release; upgrade spotting")
         yield file
+
+
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """With exactly the schema's columns. One that the table was stored without is null."""
+    columns = [
+        table[field.name].cast(field.type) if field.name in table.column_names else pa.nulls(len(table), field.type)
+        for field in schema
+    ]
+    return pa.table(columns, schema=schema)

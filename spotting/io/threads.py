@@ -1,8 +1,10 @@
 """Work on threads, in order and with bounded memory."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
 
 def mapped_ahead[Item, Outcome](
@@ -29,3 +31,32 @@ def in_order[Outcome](futures: Iterable[Future[Outcome]], ahead: int) -> Iterato
     finally:
         for future in pending:
             future.cancel()
+
+
+class Budget:
+    """A semaphore that counts bytes. A request for more than the whole waits for the whole."""
+
+    def __init__(self, total: int) -> None:
+        self._total = self._free = total
+        self._turn, self._changed = threading.Lock(), threading.Condition()
+
+    def acquire(self, amount: int) -> None:
+        if not (amount := min(amount, self._total)):
+            return
+        # Those behind a large request wait for it, or it might never get its turn.
+        with self._turn, self._changed:
+            self._changed.wait_for(lambda: self._free >= amount)
+            self._free -= amount
+
+    def release(self, amount: int) -> None:
+        with self._changed:
+            self._free += min(amount, self._total)
+            self._changed.notify_all()
+
+    @contextmanager
+    def reserved(self, amount: int) -> Iterator[None]:
+        self.acquire(amount)
+        try:
+            yield
+        finally:
+            self.release(amount)

@@ -78,7 +78,7 @@ def search(out: str, query: Query, *, with_words: bool = False) -> Iterator[Row]
             is_hit = texts.str.contains(pattern := query.pattern(texts)) & (texts != "")
             if not is_hit.any():
                 return []
-            rows = file.read(RESULT_SCHEMA.names if with_words else ["path", "text"], use_threads=False)
+            rows = file.read(None if with_words else ["path", "text"], use_threads=False)
         found = texts.filter(is_hit).str.extract_all(pattern).list.eval(pl.element().str.strip_chars())
         hits = zip(rows.filter(is_hit.to_arrow()).to_pylist(), found.to_list(), strict=True)
         return [row | {"matches": matches} for row, matches in hits]

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from spotting.errors import SpotError
 from spotting.io import files
 from spotting.io.retry import with_retries
-from spotting.io.tables import RESULT_SCHEMA, open_table, write_table
+from spotting.io.tables import RESULT_SCHEMA, conformed, open_table, write_table
 
 _SETTINGS = b"spotting.settings"
 _FIRST_INTERVAL, _LONGEST_INTERVAL, _MAX_FILE_ROWS = 2.0, 300.0, 10_000
@@ -124,4 +124,4 @@ class Writer:
 
 def _read_whole(table: str) -> pa.Table:
     with open_table(table, RESULT_SCHEMA) as file:
-        return file.read(RESULT_SCHEMA.names).cast(RESULT_SCHEMA)
+        return conformed(file.read(), RESULT_SCHEMA)
