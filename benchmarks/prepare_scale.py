@@ -79,7 +79,8 @@ def plan(format: str, folder: Path) -> None:
     maker.start()
     maker.join()
     began = time.perf_counter()
-    shards, rejects, _ = prepare.plan(format, Source(str(folder)), None)
+    items, rejects = prepare.collect(format, Source(str(folder)), None)
+    shards = prepare.plan(format, items)
     images = sum(shard.images for shard in shards)
     print(f"{images} images, {len(rejects)} rejects: {time.perf_counter() - began:.0f} s, {peak_gb():.1f} GB")
 

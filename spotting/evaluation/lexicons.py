@@ -13,7 +13,7 @@ from rapidfuzz.distance import Levenshtein
 from spotting.data.labels.items import Source, numbered_lines
 from spotting.data.labels.paths import folded
 from spotting.errors import SpotError
-from spotting.io import archives, files
+from spotting.io import archives, containers, files
 
 KINDS = ("none", "strong", "weak", "generic", "full")
 _MAX_EDITS = 1
@@ -78,7 +78,7 @@ def read_list(location: str) -> tuple[str, ...]:
 def read_lists(location: str) -> dict[str, tuple[str, ...]]:
     """From a folder or archive of `voc_NAME.txt`."""
     with tempfile.TemporaryDirectory() as staging:
-        folder = archives.unpacked(location, staging) if archives.is_archive(location) else location
+        folder = archives.unpacked(location, staging) if containers.is_archive(location) else location
         lists = (entry.path for entry in Source(folder).entries if files.extension(entry.path) == "txt")
         return {_stem(path).removeprefix("voc_"): read_list(path) for path in lists}
 

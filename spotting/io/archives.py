@@ -9,15 +9,13 @@ from collections.abc import Iterator
 from typing import IO
 
 from spotting.errors import SpotError
-from spotting.io import files
+from spotting.io import containers, files
 
-_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
-_MAX_EXPANSION, _ALWAYS_ALLOWED = 200, 2**30
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, NotImplementedError, RuntimeError)
 
 
-def is_archive(location: str) -> bool:
-    return location.lower().endswith(_ENDINGS)
+def folder_name(archive: str) -> str:
+    return posixpath.basename(archive).partition(".")[0] or "files"
 
 
 def unpacked(location: str, staging: str) -> str:
@@ -29,15 +27,17 @@ def unpacked(location: str, staging: str) -> str:
     if archive.version is None:
         raise SpotError(f"{location}: no such file")
     place = files.join(staging, hashlib.sha256(ascii((location, archive.version)).encode()).hexdigest()[:12])
-    folder, done = files.join(place, archive.relative.partition(".")[0] or "files"), files.join(place, "done")
+    folder = files.join(place, folder_name(location))
+    done = files.join(place, "done")
     if files.exists(done):
         return folder
     fs, root = files.resolve(folder)
-    room = max(_MAX_EXPANSION * archive.size, _ALWAYS_ALLOWED)
+    room = max(containers.MAX_EXPANSION * archive.size, containers.ALWAYS_ALLOWED_BYTES)
     try:
         for name, size, content in _members(location):
-            if (room := room - size) < 0:
-                raise SpotError(f"{location}: unpacks to over {_MAX_EXPANSION} times its size")
+            room -= size
+            if room < 0:
+                raise SpotError(f"{location}: unpacks to over {containers.MAX_EXPANSION} times its size")
             # Rooted first, so that no name leads out of the folder.
             target = root + posixpath.normpath("/" + name.replace("\\", "/").lstrip("/"))
             if files.is_local(folder):
@@ -50,11 +50,18 @@ def unpacked(location: str, staging: str) -> str:
     return folder
 
 
+def copy_members(tar: str, targets: dict[str, str]) -> None:
+    """Copy these members, each to its location, in one pass. One that is missing or at fault is left out."""
+    for ref in containers.contents(files.describe(tar), is_wanted=lambda ref: ref.member in targets):
+        if ref.member in targets and isinstance(ref.content, bytes):
+            files.write_bytes(targets[ref.member], ref.content)
+
+
 def _members(location: str) -> Iterator[tuple[str, int, IO[bytes]]]:
     """Plain files only."""
     fs, path = files.resolve(location)
     with fs.open(path, "rb") as file:
-        if location.lower().endswith(".zip"):
+        if not containers.is_tar(location):
             with zipfile.ZipFile(file) as zipped:
                 for entry in zipped.infolist():
                     if not entry.is_dir():

@@ -80,12 +80,12 @@ def test_results(stored):
 
 
 def test_a_model_folder(stored):
-    from spotting.inference.torch_engine import TorchEngine
+    from spotting.models.network import load_network
 
     folder = ModelFolder.find("home/runs/finished/model")
     result = Spotter.load(folder.path, device="cpu").read("lake/val/img_0.jpg")
     assert (result.width, result.height, result.error) == (400, 200, None)
-    loaded = TorchEngine.load(folder, "cpu").network.state_dict()
+    loaded = load_network(folder).state_dict()
     for name, weight in safetensors.numpy.load_file(folder.weights).items():
         assert loaded[name].float().numpy() == pytest.approx(weight.astype(float)), name
 

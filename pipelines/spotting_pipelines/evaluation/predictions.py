@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 
-from spotting.data.labels.items import MALFORMED, numbered_lines, reason_for
+from spotting.data.labels.items import MALFORMED, numbered_lines, reason_for, word
 from spotting.data.labels.paths import PathIndex, parts_of
 from spotting.data.labels.polygons import checked_numbers
 from spotting.errors import LabelError, SpotError
@@ -65,7 +65,7 @@ def _json_rows(location: str) -> Iterator[Row]:
     for number, line in numbered_lines(location):
         try:
             row = json.loads(line)
-            yield {"path": str(row["path"]), "words": [_word(word) for word in row["words"] or []]}
+            yield {"path": str(row["path"]), "words": list(map(_prediction, row["words"] or []))}
         except MALFORMED as error:
             raise SpotError(
                 f"{location}, line {number}: {reason_for(error)}; write each line as "
@@ -73,9 +73,9 @@ def _json_rows(location: str) -> Iterator[Row]:
             ) from error
 
 
-def _word(stored: Row) -> Row:
+def _prediction(stored: Row) -> Row:
     """Labels that have no positions need no polygon."""
     polygon = stored.get("polygon")
     if polygon is not None:
         polygon = checked_numbers(polygon).reshape(-1, 2).tolist()
-    return {"text": str(stored["text"]), "score": float(stored.get("score") or 0), "polygon": polygon}
+    return {"text": word(stored["text"], None).text, "score": float(stored.get("score") or 0), "polygon": polygon}

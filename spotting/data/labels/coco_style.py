@@ -41,7 +41,7 @@ def read(source: Source, parse: Callable[[Annotation], Label], names_are_ids: bo
                 continue
             split = split_named(image.get("set") or "") or split_named(file.relative) or "train"
             # As text, a million waiting annotations take a fifth of the memory.
-            labels = partial(_parse, parse, entry.path, json.dumps(annotations.pop(str(image["id"]), [])))
+            labels = partial(_parse, parse, entry.path, json.dumps(annotations.pop(_id(image["id"]), [])))
             size = (image["width"], image["height"]) if image.get("width") and image.get("height") else None
             yield Item(entry, split, labels, file.version, size=size)
 
@@ -64,7 +64,7 @@ def _load(location: str) -> tuple[list[dict[str, Any]], dict[str, list[Annotatio
         listed = stored.get("anns", {}).values() if is_keyed else stored.get("annotations")
         by_image = defaultdict(list)
         for annotation in listed or ():
-            by_image[str(annotation["image_id"])].append(annotation)
+            by_image[_id(annotation["image_id"])].append(annotation)
         if not all(isinstance(image["file_name"], str) and "id" in image for image in images):
             raise KeyError("id")
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -72,6 +72,11 @@ def _load(location: str) -> tuple[list[dict[str, Any]], dict[str, list[Annotatio
             f"{location}: not this dataset's JSON ({error!r}); name the right file with --labels"
         ) from error
     return images, by_image or None
+
+
+def _id(value: object) -> str:
+    """Data frames write 7 as 7.0."""
+    return str(value).removesuffix(".0")
 
 
 def _parse(parse: Callable[[Annotation], Label], image: str, annotations: str) -> Iterator[Label | Reject]:
@@ -97,7 +102,7 @@ def coco_text(annotation: Annotation) -> Label:
 def curved_synthtext(annotation: Annotation) -> Label:
     """Two cubic curves, the top left to right and the bottom right to left, and the text as class numbers."""
     polygon = checked_polygon(_BEZIER @ checked_numbers(annotation["bezier_pts"]).reshape(2, 4, 2))
-    classes = [number for number in annotation["rec"] if number != _PADDING]
+    classes = [number for number in map(int, annotation["rec"]) if number != _PADDING]
     if not all(0 <= number <= _UNKNOWN for number in classes):
         raise LabelError("a character's number is outside printable ASCII")
     text = "".join("\ufffd" if number == _UNKNOWN else _ADELAIDET_CHARSET[number] for number in classes)

@@ -23,7 +23,7 @@ from spotting.data.labels.polygons import checked_numbers
 from spotting.data.scenes import shard_row
 from spotting.errors import ImageError, LabelError
 from spotting.geometry.boxes import scaling
-from spotting.io import files, images
+from spotting.io import files, images, sources
 from spotting.io.tables import Row
 
 READERS: dict[str, Callable[[Source], Iterator[Item | Reject]]] = {
@@ -65,7 +65,7 @@ def rows(format: str, items: list[Item]) -> Iterator[Row | Reject]:
 
 def _image(item: Item) -> tuple[bytes, tuple[int, int]]:
     """A file whose stored pixels are the picture that was labelled, and their width and height."""
-    content = images.fetch(item.image.path)
+    content = sources.encoded(item.copy or item.image.path)
     if item.as_viewed and not np.array_equal(images.viewed_to_stored(content), np.eye(3)):
         # Turning the labels instead would leave mirrored words, and text without a position, as they are stored.
         format = "PNG" if files.extension(item.image.path) in _LOSSLESS else "JPEG"
@@ -75,9 +75,10 @@ def _image(item: Item) -> tuple[bytes, tuple[int, int]]:
 
 def _fitted(labels: list[Label], item: Item, size: tuple[int, int]) -> list[Label]:
     """A tool may have shown a larger or smaller copy. A benchmark's image of another size is another image."""
-    if item.size in (None, size):
+    stated = checked_numbers(item.size or size)
+    if np.array_equal(stated, size):
         return labels
-    if item.as_viewed and (stated := checked_numbers(item.size)).min() > 0:
+    if item.as_viewed and stated.min() > 0:
         across, down = size / stated
         if math.isclose(across, down, rel_tol=_ASPECT_TOLERANCE):
             return [label.mapped(scaling(across, down)) for label in labels]

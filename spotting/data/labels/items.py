@@ -1,5 +1,6 @@
 """What a label reader is given, and what it gives: images to put in shards, and what it had to leave out."""
 
+import json
 import posixpath
 import re
 import unicodedata
@@ -13,11 +14,12 @@ import numpy as np
 from spotting.data.labels import Label
 from spotting.data.labels.paths import PathIndex
 from spotting.errors import LabelError, SpotError
-from spotting.io import files
+from spotting.io import archives, containers, files
 
 SPLITS = ("train", "val", "test")
 UNLABELLED = "it has no labels"  # expected, so never taken as a sign of the wrong format
 _NOTICE = re.compile(r"(^|/)(LICEN[CS]E|README|COPYING)$")
+_PART_BYTES = 2**20  # a guess at the size of a page or member, to plan shards by
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SPLIT_WORDS = {"test": "test", "testing": "test", "val": "val", "valid": "val", "validation": "val"}
 _SPLIT_WORDS |= {"train": "train", "training": "train"}
@@ -47,6 +49,8 @@ class Item:
     """Whether the labels refer to the picture as a viewer shows it, and not to the stored pixels."""
     size: tuple[int, int] | None = None
     """The width and height that the labels assume, where they say."""
+    copy: str | None = None
+    """Where to read a tar's member instead, since a tar cannot be read at random."""
 
 
 @dataclass(frozen=True)
@@ -80,21 +84,38 @@ class Source:
 
     @cached_property
     def _by_path(self) -> dict[str, files.Entry]:
-        return {files.printable(image.relative): image for image in self.images}
+        """The images, and the documents and archives that hold some."""
+        return {files.printable(one.relative): one for one in self.entries if containers.holds_images(one.path)}
 
     @cached_property
     def _index(self) -> PathIndex:
         return PathIndex(self._by_path)
 
     def find(self, name: str, beside: files.Entry | None = None) -> files.Entry:
-        """The image that the label file `beside` calls `name`, which may be a path on the labeller's machine."""
+        """The image that the label file `beside` calls `name`. It may be `FILE#page=N` or `FILE#MEMBER`."""
         folder = posixpath.dirname(beside.relative) if beside else ""
+        file, fragment = containers.split(name)
+        try:
+            return self._listed(name, folder)
+        except LabelError:
+            if not fragment:
+                raise
+        try:
+            whole = self._listed(file, folder)
+        except LabelError:
+            if containers.is_archive(file) and archives.folder_name(file) == posixpath.basename(self.location):
+                return self.find(fragment.removeprefix("#"))  # This source is that archive, unpacked.
+            raise
+        return files.Entry(whole.path + fragment, whole.relative + fragment, whole.version, _PART_BYTES)
+
+    def _listed(self, name: str, folder: str) -> files.Entry:
         return self._by_path[self._index.find(files.printable(name), folder)]
 
 
 def split_named(name: str) -> str | None:
     """The last split that a name has as a word, as in `ch4_test_images`."""
-    return next((_SPLIT_WORDS[word] for word in re.split("[^a-z]+", name.lower())[::-1] if word in _SPLIT_WORDS), None)
+    words = re.findall("[a-z]+", unicodedata.normalize("NFKC", name).lower())
+    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
 
 
 def read_text(location: str) -> str:
@@ -116,6 +137,8 @@ MALFORMED = (LabelError, ValueError, KeyError, TypeError, IndexError, AttributeE
 def reason_for(error: Exception) -> str:
     if isinstance(error, LabelError):
         return str(error)
+    if isinstance(error, json.JSONDecodeError):
+        return "not valid JSON"
     return f"the field {error} is missing" if isinstance(error, KeyError) else "not in this format"
 
 

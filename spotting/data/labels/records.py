@@ -20,7 +20,7 @@ from spotting.data.labels.items import (
     split_named,
 )
 from spotting.errors import LabelError, SpotError
-from spotting.io import files
+from spotting.io import containers, files
 
 
 class Record(NamedTuple):
@@ -48,11 +48,11 @@ def read_records(
     parse: Callable[[Record, Find], Annotation],
 ) -> Iterator[Item | Reject]:
     """Images that no record names are rejected, and not taken to be without text."""
-    named: set[files.Entry] = set()
+    named: set[str] = set()
 
     def find(name: str) -> files.Entry:
         image = source.find(name, beside=file)
-        named.add(image)
+        named.update((image.path, containers.split(image.path)[0]))
         return image
 
     for file in label_files:
@@ -65,7 +65,7 @@ def read_records(
                 yield Item(image, split, labels, file.version, as_viewed=True, size=size)
             except MALFORMED as error:
                 yield Reject("image", file.path, line, reason_for(error))
-    yield from (Reject("image", image.path, None, UNLABELLED) for image in source.images if image not in named)
+    yield from (Reject("image", image.path, None, UNLABELLED) for image in source.images if image.path not in named)
 
 
 def read_json(location: str) -> Any:

@@ -1,19 +1,25 @@
 import json
 import shutil
+import tarfile
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from spotting import SpotError
+from spotting.data.labels.items import Source
+from spotting.data.scenes import Scene
 from spotting.data.shards import MANIFEST, REJECTS, Shards
-from spotting.io import files, tables
+from spotting.io import archives, files, tables
 from spotting.models.config import PRINTABLE_ASCII
 from spotting_pipelines.datasets.inspect import sample_picture, summarise
 from spotting_pipelines.datasets.prepare import prepare
 from spotting_pipelines.datasets.synth import synth
-from tests.helpers import spot, write_icdar
+from tests.helpers import numbered_sign, spot, write_icdar
 
 
 def test_icdar_keeps_bytes_splits_and_labels(tmp_path, store):
@@ -119,3 +125,30 @@ def test_inspect_prints_no_escape_code_or_line_break_of_a_name_or_label(tmp_path
     prepare("icdar", str(source), str(tmp_path / "out"))
     said = spot("inspect", tmp_path / "out").stdout
     assert "\x1b" not in said and r"two\nlines\x1b[31m.jpg" in said
+
+
+def test_results_of_pages_and_members_become_labels(tmp_path, spotter):
+    (lake := tmp_path / "lake").mkdir()
+    for name in ("scan.pdf", "fax.tif"):
+        signs = [numbered_sign(number)[0] for number in range(2)]
+        signs[0].save(lake / name, save_all=True, append_images=signs[1:])
+    numbered_sign(1)[0].save(photo := tmp_path / "photo.jpg")
+    with tarfile.open(lake / "shard.tar.gz", "w:gz") as tar, zipfile.ZipFile(lake / "set.zip", "w") as zipped:
+        for file in (photo, lake / "scan.pdf"):
+            tar.add(file, f"in/{file.name}")
+        zipped.write(photo, "in/photo.jpg")
+    results = {result.path: result for result in spotter.read_many(sorted(lake.iterdir()))}
+    table = pa.Table.from_pylist([result.to_row() for result in results.values()], tables.RESULT_SCHEMA)
+    tables.write_table(str(tmp_path / "results/part.parquet"), table)
+
+    manifest = prepare("results", str(lake), str(tmp_path / "out"), labels=str(tmp_path / "results"))
+    assert (manifest["images"], manifest["words"], manifest["rejected_images"]) == (8, 16, 0)
+    for row in Shards.open(str(tmp_path / "out")).split("train").rows():
+        scene = Scene.from_row(row)
+        for label, word in zip(scene.labels, spotter.read(scene.image).words, strict=True):
+            assert label.text == word.text and np.allclose(label.polygon.mean(0), np.mean(word.polygon, 0), atol=2)
+        assert f"{lake}/{row['id']}" in results
+    assert not (tmp_path / "out/_meta/unpacked").exists()
+
+    source = Source(archives.unpacked(str(lake / "shard.tar.gz"), str(tmp_path / "staging")))
+    assert source.find("/elsewhere/shard.tar.gz#in/scan.pdf#page=2").relative == "in/scan.pdf#page=2"

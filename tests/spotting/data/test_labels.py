@@ -202,6 +202,13 @@ def test_coco_text_and_curved_synthtext(read, tmp_path):
     assert (text, polygon[0], polygon[4], polygon[9]) == ("Ac 1", [10, 30], [50, 15], [90, 50])
 
 
+def test_coco_numbers_as_data_frames_write_them(read):
+    image = {"id": 7, "file_name": "a.jpg", "width": "200", "height": 100.0}
+    annotation = {"image_id": 7.0, "bezier_pts": np.repeat(QUAD, 2, axis=0).ravel().tolist(), "rec": [33.0, "67"]}
+    rows, _ = read("curved-synthtext", {"a.jpg": None, "l.json": {"images": [image], "annotations": [annotation]}})
+    assert [text for text, _ in words(rows["a.jpg"])] == ["Ac"]
+
+
 def test_ccpd_traps(read):
     def plate(characters="0_0_22_27_27_33_16", area="025"):
         return f"{area}-95_113-1&1_2&2-200&40_10&40_10&20_200&20-{characters}-37-15.jpg"
@@ -286,10 +293,12 @@ def looks_like(image, expected):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize("kind", ["jpg", "webp", "png"])
+@pytest.mark.parametrize("kind", ["jpg", "tif", "webp", "heic", "png"])
 def test_labels_lie_on_their_words_in_every_orientation(read, kind, orientation):
     """Tools label the picture that a viewer shows, and benchmarks the stored pixels."""
     content, viewed, stored = turned_file(kind, orientation)
+    if kind == "heic":  # Its turn is a step of decoding, so it has no other pixels.
+        stored, orientation = viewed, 1
     contents = {f"1.{kind}": content, "1.txt": f"{LINE},a", "labels.csv": f"file,text\n1.{kind},a"}
     contents["labels.jsonl"] = {"path": f"1.{kind}", "words": [{"text": "a", "polygon": QUAD}]}
     for format, picture, polygon in (("jsonl", viewed, QUAD), ("csv", viewed, None), ("icdar", stored, QUAD)):
