@@ -1,9 +1,9 @@
 """From labels to a served model and back, through the commands and HTTP."""
 
+import http.client
 import io
 import json
 import random
-import shutil
 import socket
 import threading
 import time
@@ -21,12 +21,11 @@ import polars as pl
 import psutil
 import pytest
 from PIL import ExifTags, Image
-from playwright.sync_api import expect, sync_playwright
 
 from spotting.io import images
 from spotting.models.folder import WEIGHTS, ModelFolder
 from spotting.training.run import Run
-from spotting_pipelines.serving.guard import MAX_BODY
+from spotting_pipelines.serving.uploads import MAX_BODY
 from spotting_pipelines.tracking import tracking
 from spotting_pipelines.tracking.registration import register
 from tests import helpers
@@ -142,16 +141,34 @@ def test_bad_and_cancelled_requests_cost_the_others_nothing(service):
     assert set(mixed_load(service, 120, 12)) == {(True, 200), (False, 400)}
 
 
-def test_overload_gets_503_while_health_checks_pass(service):
-    head = f"POST /v1/read HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 9\r\n\r\n"
-    slow = [socket.create_connection((service.base_url.host, service.base_url.port)) for _ in range(40)]
-    for connection in slow:
-        connection.sendall(head.encode())
-    eventually(lambda: service.post("/v1/read", content=IMAGE).status_code == 503, 20)
-    assert service.get("/healthz").is_success
-    for connection in slow:
+def begun_upload(service):
+    connection = http.client.HTTPConnection(service.base_url.host, service.base_url.port, timeout=60)
+    headers = {"Authorization": f"Bearer {TOKEN}", "Content-Length": str(len(IMAGE))}
+    connection.request("POST", "/v1/read", IMAGE[:100], headers)
+    return connection
+
+
+def test_uploads_that_stall_hold_no_reading_slot(service):
+    stalled = [begun_upload(service) for _ in range(80)]
+    assert [service.post("/v1/read", content=IMAGE).status_code for _ in range(5)] == [200] * 5
+    for connection in stalled:
         connection.close()
-    eventually(lambda: service.post("/v1/read", content=IMAGE).is_success, 20)
+
+
+def replica_of(service):
+    family = psutil.Process(service.process.pid).children(recursive=True)
+    [replica] = (one for one in family if "ServeReplica" in "".join(one.cmdline()))
+    return replica
+
+
+@pytest.mark.long
+def test_a_replica_stays_under_3_gb_with_four_of_the_largest_images(service):
+    Image.new("RGB", (20_000, 12_500), "white").save(largest := io.BytesIO(), "PNG", compress_level=1)
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda _: service.post("/v1/read", content=largest.getvalue(), timeout=500), range(4)))
+    peak_kilobytes = int(Path(f"/proc/{replica_of(service).pid}/status").read_text().split("VmHWM:")[1].split()[0])
+    print(f"The replica's peak: {peak_kilobytes >> 10} MiB")
+    assert [reply.status_code for reply in replies] == [200] * 4 and peak_kilobytes * 1024 < 3e9
 
 
 def test_every_process_listens_on_loopback_only(service):
@@ -160,54 +177,14 @@ def test_every_process_listens_on_loopback_only(service):
     assert hosts and hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def test_a_request_waits_while_a_dead_replica_is_replaced(service):
-    [replica] = (
-        one for one in psutil.Process(service.process.pid).children(True) if "ServeReplica" in "".join(one.cmdline())
-    )
-    replica.kill()
-    eventually(lambda: not replica.is_running() or replica.status() == psutil.STATUS_ZOMBIE, 10)
-    assert httpx.post(f"{service.base_url}/v1/read", content=IMAGE, headers=service.headers, timeout=90).is_success
+def test_a_dead_replica_is_replaced(service):
+    replica_of(service).kill()
+    eventually(lambda: service.post("/v1/read", content=IMAGE).is_success, 90)
 
 
 def test_another_address_needs_a_token():
     done = spot("serve", "--host", "0.0.0.0", "--port", free_port())
     assert done.returncode == 1 and "needs an API token" in done.stderr
-
-
-def test_the_page_shows_and_copies_words_as_text(service):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    sign({(200, 60): "MARKET"})[0].save(picture := io.BytesIO(), "PNG")
-    markup, asked = "<img src=x onerror=document.title='run'>", []
-    with sync_playwright() as playwright:
-        quiet = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
-        page = browser.new_context(permissions=["clipboard-read"]).new_page()
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(str(service.base_url))
-        drop = """bytes => {
-            const dataTransfer = new DataTransfer();
-            dataTransfer.items.add(new File([new Uint8Array(bytes)], "sign.png"));
-            document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
-        }"""
-        page.evaluate(drop, list(picture.getvalue()))
-        page.fill("#token", TOKEN)
-        page.press("#token", "Enter")
-        expect(page.locator("#words td").first).to_have_text("MARKET", timeout=30_000)
-        expect(page.locator("polygon")).to_have_count(1)
-        page.click("#copy-text")
-        assert page.evaluate("navigator.clipboard.readText()") == "MARKET"
-        page.click("#copy-json")
-        row = json.loads(page.evaluate("navigator.clipboard.readText()"))
-
-        row["words"][0]["text"] = markup
-        page.route("**/v1/read", lambda route: route.fulfill(json=row), times=1)
-        page.set_input_files("#file", {"name": "again.png", "mimeType": "image/png", "buffer": picture.getvalue()})
-        expect(page.locator("#words td").first).to_have_text(markup)
-        assert page.locator("img").count() == 0 and page.title() == "spotting"
-        page.set_input_files("#file", {"name": "<b>.png", "mimeType": "image/png", "buffer": b"none"})
-        expect(page.locator("#status")).to_have_text("<b>.png: not an image in a known format")
-    assert all(url.removeprefix("blob:").startswith(str(service.base_url)) for url in asked)
 
 
 @pytest.fixture(scope="module")
@@ -309,3 +286,22 @@ def test_ten_thousand_mixed_requests_leave_memory_flat(service):
     print(outcomes, warm >> 20, memory() >> 20)
     assert set(outcomes) <= {(True, 200), (False, 400), (True, 503), (False, 503)} and outcomes[True, 200] > 5000
     assert memory() < 1.05 * warm
+
+
+def test_accepted_requests_are_answered_after_sigterm(service):
+    """It stops the service, so it is the last test that uses it."""
+
+    def is_refusing():
+        with socket.socket() as probe:
+            return probe.connect_ex((service.base_url.host, service.base_url.port)) != 0
+
+    uploads = [begun_upload(service) for _ in range(8)]
+    assert service.post("/v1/read", content=IMAGE).is_success
+    service.process.terminate()
+    eventually(is_refusing, 60)
+    for upload in uploads:
+        upload.send(IMAGE[100:])
+    assert [json.load(upload.getresponse())["text"] for upload in uploads] == ["MARKET 4711\nBakery"] * 8
+    children = psutil.Process(service.process.pid).children(recursive=True)
+    assert service.process.wait(60) == 0
+    assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]

@@ -1,6 +1,7 @@
 """spot serve."""
 
 import signal
+import time
 from contextlib import suppress
 from typing import Annotated, Unpack
 
@@ -31,4 +32,4 @@ def serve(
             signal.signal(stop, signal.default_int_handler)
         note(f"Serving {model} at {url} (POST /v1/read; the API is described at /docs)")
         while True:
-            signal.pause()
+            time.sleep(3600)

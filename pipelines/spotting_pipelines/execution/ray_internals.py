@@ -1,6 +1,7 @@
 """Every use of Ray's private names, each with its reason. A test of each fails when Ray changes it."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -67,6 +68,25 @@ def bind_replica_port(address: str) -> None:
 
     add_port = replica.add_port_to_grpc_server
     replica.add_port_to_grpc_server = lambda server, _: add_port(server, f"{address}:0")
+
+
+def drain_proxies(seconds: float) -> None:
+    """Serve's proxies stop listening and answer what they have accepted. `serve.shutdown` would cut them off."""
+    import ray
+    from ray.serve.context import _get_global_client
+
+    def stop(proxy: Any) -> bool:
+        serving, server = proxy._start_http_server_task.result()
+        server.should_exit = True
+        return bool(serving.done())
+
+    client: Any = _get_global_client()
+    proxies: Any = ray.get(client._controller.get_proxies.remote())
+    deadline = time.monotonic() + seconds
+    while not all(ray.get([proxy.__ray_call__.remote(stop) for proxy in proxies.values()])):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.1)
 
 
 def start_loopback_node(gcs_address: str, cpus: int, gpus: int, object_store_memory: int) -> object:

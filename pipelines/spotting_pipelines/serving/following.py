@@ -23,7 +23,7 @@ class Served(NamedTuple):
     source: str  # a registered version's URI, or the model as it was given
 
 
-class Following:
+class AliasFollower:
     def __init__(self, model: str, load: Callable[[ModelFolder], Spotter]) -> None:
         self._model, self._load = model, load
         self.current = self._loaded(registry.pinned(model))
@@ -32,7 +32,8 @@ class Following:
             threading.Thread(target=self._follow, daemon=True).start()
 
     def _loaded(self, source: str) -> Served:
-        spotter = self._load(folder := registry.find_model(source))
+        folder = registry.find_model(source)
+        spotter = self._load(folder)
         if source.startswith("models:/"):
             weakref.finalize(spotter, shutil.rmtree, folder.path, ignore_errors=True)
         blank = np.zeros((64, 64, 3), np.uint8)
@@ -41,12 +42,14 @@ class Following:
         return Served(spotter, source)
 
     def _follow(self) -> None:
-        failed, retry_at = None, 0.0
+        failed: str | None = None  # the version that did not load
+        retry_at = 0.0
         while True:
             time.sleep(_POLL_SECONDS)
             wanted = None
             try:
-                if (wanted := registry.pinned(self._model)) == failed and time.monotonic() < retry_at:
+                wanted = registry.pinned(self._model)
+                if wanted == failed and time.monotonic() < retry_at:
                     continue
                 if wanted != self.current.source:
                     self.current = self._loaded(wanted)

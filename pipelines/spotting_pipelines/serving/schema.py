@@ -6,28 +6,37 @@ import pydantic
 from fastapi import HTTPException
 from pydantic import BaseModel, Field
 
-from spotting.options import OptionValues
+from spotting.options import DECLARATIONS, OptionValues
+
+_LISTS = [option.name for option in DECLARATIONS if option.kind is list]
+_OPTION_FIELDS: dict[str, Any] = {
+    name: (list[str] | None, Field(None, description=f"{help} Repeat it, or part the words by spaces."))
+    if kind is list
+    else (kind | None, Field(None, description=help))
+    for name, kind, help in DECLARATIONS
+}
+ReadOptions: Any = pydantic.create_model("ReadOptions", __config__={"extra": "forbid"}, **_OPTION_FIELDS)
 
 
-class ReadOptions(BaseModel, extra="forbid"):
-    min_score: float | None = Field(default=None, description="Drop words that score less, from 0 to 1.")
-    size: int | None = Field(default=None, description="Search the image with its longer side this many pixels long.")
-    characters: str | None = Field(default=None, description="Read only these characters.")
-    lexicon: list[str] | None = Field(default=None, description="Read only these words: repeated, or parted by spaces.")
-    lines: bool | None = Field(default=None, description="Join each line's words into one.")
-    cropped: bool | None = Field(default=None, description="")
+class _Parameters(ReadOptions):
+    page: int | None = Field(None, ge=1, description="The page of a PDF or TIFF, from 1. Needed if it has several.")
 
 
-def option_values(fields: list[tuple[str, str]]) -> OptionValues:
-    """From a query's and a form's fields."""
-    lexicon = [value for name, value in fields if name == "lexicon"]
+def parameters(fields: list[tuple[str, str]]) -> tuple[int | None, OptionValues]:
+    """The page and the reading options, from a query's and a form's fields."""
+    given: dict[str, Any] = dict(fields)
+    for listed in _LISTS:
+        given[listed] = [value for name, value in fields if name == listed] or None
     try:
-        return OptionValues(**ReadOptions.model_validate(dict(fields) | {"lexicon": lexicon or None}).model_dump())  # type: ignore[typeddict-item]
+        values = _Parameters.model_validate(given).model_dump()
     except pydantic.ValidationError as error:
         raise HTTPException(400, "; ".join(f"{one['loc'][0]}: {one['msg']}" for one in error.errors())) from error
+    return values.pop("page"), values
 
 
 class Box(BaseModel):
+    """A rotated box, in pixels from the top-left of the picture as a viewer shows it."""
+
     cx: float
     cy: float
     w: float = Field(description="Along the reading direction.")
@@ -35,11 +44,18 @@ class Box(BaseModel):
     angle: float = Field(description="The reading direction in degrees, counter-clockwise on screen.")
 
 
-class Word(BaseModel):
-    text: str
-    score: float
+class Region(BaseModel):
+    """Text that was found but could not be read."""
+
     box: Box
-    polygon: list[list[float]] = Field(description="From the word's own top-left, clockwise.")
+    polygon: list[list[float]] = Field(description="From the text's own top-left, clockwise.")
+
+
+class Word(Region):
+    """A word that was read."""
+
+    text: str
+    score: float = Field(description="From 0 to 1; it rises with the chance that the text is right.")
 
 
 class Row(BaseModel):
@@ -49,33 +65,40 @@ class Row(BaseModel):
     version: None
     width: int | None
     height: int | None
-    words: list[Word]
-    text: str
+    words: list[Word] = Field(description="In reading order.")
+    text: str = Field(description="The words joined into lines.")
     model: str
     error: str | None
+    unread: list[Region] = Field(description="Text in another script, or too blurred or small.")
 
 
 _FILE = {"type": "string", "format": "binary"}
-_REFUSALS = {
-    400: "Not an image that can be read, or a wrong option",
+_REASONS = {
+    400: "Not an image that can be read, no such page, or a wrong option",
     401: "The API token is missing or wrong",
+    403: "No API token is set, and the address is not loopback",
+    408: "The body took too long",
     413: "The body is too large",
     503: "Too many requests are waiting; try again",
 }
-RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {"model": Row, "description": description}
-    for status, description in ({200: "The words"} | _REFUSALS).items()
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Row, "description": description} for status, description in _REASONS.items()
 }
-REQUEST = {
-    "parameters": [
-        {"name": name, "in": "query", "description": schema["description"], "schema": schema["anyOf"][0]}
-        for name, schema in ReadOptions.model_json_schema()["properties"].items()
-    ],
-    "requestBody": {
-        "required": True,
-        "content": {
-            "application/octet-stream": {"schema": _FILE},
-            "multipart/form-data": {"schema": {"type": "object", "properties": {"image": _FILE}}},
+
+
+def request(*only: str) -> dict[str, Any]:
+    """The routes parse their own requests, so FastAPI cannot describe them. `only` picks among the parameters."""
+    return {
+        "parameters": [
+            {"name": name, "in": "query", "description": schema["description"], "schema": schema["anyOf"][0]}
+            for name, schema in _Parameters.model_json_schema()["properties"].items()
+            if not only or name in only
+        ],
+        "requestBody": {
+            "required": True,
+            "content": {
+                "application/octet-stream": {"schema": _FILE},
+                "multipart/form-data": {"schema": {"type": "object", "properties": {"image": _FILE}}},
+            },
         },
-    },
-}
+    }

@@ -9,7 +9,8 @@ import ray
 from ray._private import worker
 from ray._private.node import Node
 from ray._private.parameter import RayParams
-from ray.serve._private import replica
+from ray.serve import context
+from ray.serve._private import controller, proxy, replica
 
 from spotting_pipelines.execution import cluster, ray_internals
 
@@ -50,6 +51,13 @@ def test_a_replicas_port_is_bound_where_we_say(monkeypatch):
     ray_internals.bind_replica_port("127.0.0.1")
     assert replica.add_port_to_grpc_server(None, "[::]:0") == "127.0.0.1:0"
     assert 'add_port_to_grpc_server(self._server, "[::]:0")' in inspect.getsource(replica)
+
+
+def test_a_proxy_keeps_its_http_server_where_we_look():
+    """That it then drains is shown by the test of SIGTERM."""
+    assert "self._start_http_server_task = event_loop.create_task(" in inspect.getsource(proxy)
+    assert inspect.getsource(proxy.start_asgi_http_server).endswith("(server.serve(sockets=[sock])), server\n")
+    assert callable(controller.ServeController.get_proxies) and callable(context._get_global_client)
 
 
 def test_a_node_takes_the_parameters_that_the_local_cluster_gives():
