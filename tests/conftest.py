@@ -19,6 +19,7 @@ for name in (
 _HOME = tempfile.TemporaryDirectory(prefix="spot-tests-", ignore_cleanup_errors=True)
 os.environ |= {
     "SPOT_HOME": _HOME.name,
+    "MLFLOW_DISABLE_TELEMETRY": "true",  # for the tests that import MLflow themselves
     "AWS_ACCESS_KEY_ID": "test",
     "AWS_SECRET_ACCESS_KEY": "test",
     "AWS_DEFAULT_REGION": "us-east-1",

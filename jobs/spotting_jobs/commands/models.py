@@ -75,8 +75,11 @@ def ui(port: int = 5000) -> None:
     if not tracking.is_embedded():
         print(f"Runs are tracked at {tracking.shown_uri()}")
         return
-    tracking.experiment_id(tracking.connect())
-    note(f"MLflow is starting at http://127.0.0.1:{port}")
+    experiment = tracking.experiment_id(tracking.connect())
+    # Without `workflowType`, MLflow opens on its screens for traces and prompts.
+    runs = f"http://127.0.0.1:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    note(f"MLflow is starting. The training runs are at {runs}")
     os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-    options = ["--backend-store-uri", tracking.store_uri(), "--host", "127.0.0.1", "--port", str(port)]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", "--workers", "1", *options])
+    stores = ["--backend-store-uri", tracking.store_uri()]
+    address = ["--host", "127.0.0.1", "--port", str(port)]
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", "--workers", "1", *stores, *address])

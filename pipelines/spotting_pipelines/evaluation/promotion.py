@@ -112,6 +112,9 @@ def _score(model: str, data: list[Shards], progress: Progress) -> float:
 
 
 def _headline(figures: dict[str, Any]) -> float:
-    """Whole strings right where each image holds one, else the end-to-end H-mean."""
-    strings = [row for row in figures["strings"] if row["group"] == "all" and 2 * row["images"] > figures["images"]]
-    return float(strings[0]["accuracy"] if strings else figures["end_to_end"]["hmean"])
+    """Whole strings right where each image holds one, else the end-to-end H-mean, or with no outlines the tokens'."""
+    for row in figures["strings"]:
+        if row["group"] == "all" and 2 * row["images"] > figures["images"]:
+            return float(row["accuracy"])
+    scores = figures["end_to_end"] if figures["truths"] else figures["text"]["tokens"]
+    return float(scores["hmean"])

@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from spotting import Spotter
 from spotting.errors import SpotError
 from spotting.models.folder import CONFIG, ModelFolder
 from spotting_pipelines.tracking import tracking
@@ -20,11 +19,6 @@ def find_model(model: str) -> ModelFolder:
     return _download(model) if model.startswith("models:/") else ModelFolder.find(model)
 
 
-def load_spotter(model: str, **options: Any) -> Spotter:
-    """`Spotter.load`, for registered models too."""
-    return Spotter.load(find_model(model).path, **options)
-
-
 def find_version(model: str) -> ModelVersion:
     """From NAME/VERSION, NAME@ALIAS, or NAME for its candidate, with or without `models:/`."""
     wanted = model.removeprefix("models:/")
@@ -32,7 +26,8 @@ def find_version(model: str) -> ModelVersion:
     with tracking.faults_of(model):
         client = tracking.connect()
         if number == "latest":
-            number = max((one.version for one in client.get_latest_versions(name)), key=int, default=number)
+            versions = client.get_registered_model(name).latest_versions or []
+            number = max((one.version for one in versions), key=int, default=number)
         if number:
             return client.get_model_version(name, number)
         name, _, alias = wanted.partition("@")

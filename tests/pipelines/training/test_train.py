@@ -8,9 +8,8 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from ray import serve
 
-from spotting import SpotError
+from spotting import SpotError, Spotter
 from spotting.io import images
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
@@ -21,7 +20,7 @@ from spotting_pipelines.scoring.score import score
 from spotting_pipelines.serving.serve import serving
 from spotting_pipelines.tracking import tracking
 from spotting_pipelines.tracking.registration import register
-from spotting_pipelines.tracking.registry import find_model, list_models, load_spotter
+from spotting_pipelines.tracking.registry import find_model, list_models
 from spotting_pipelines.training.train import train
 from spotting_pipelines.training.worker import Shares, batches_from
 from tests.helpers import Recorder, free_port, numbered_sign, stored_at, tiny_recipe
@@ -64,7 +63,7 @@ def test_a_registered_model_reads_as_the_spotter_does(shards, tmp_path, spotter)
     uri = register(run, tracking.TrackedRun(run))
     content = images.encode(np.asarray(numbered_sign(0)[0]))
     expected = spotter.read(content)
-    assert expected.words and load_spotter(uri, device="cpu").read(content) == expected
+    assert expected.words and Spotter.load(uri, device="cpu").read(content) == expected
 
     model = mlflow.pyfunc.load_model(stored_at(uri))
     assert model.metadata.signature.inputs.input_names() == ["image"]
@@ -117,4 +116,3 @@ def test_each_architecture_goes_through_every_pipeline(name, shards, tmp_path):
     with serving(model, port=free_port()) as url:
         reply = httpx.post(f"{url}/v1/read", content=images.encode(np.asarray(numbered_sign(0)[0])), timeout=60)
     assert (reply.status_code, reply.json()["model"]) == (200, scored.model)
-    serve.shutdown()
