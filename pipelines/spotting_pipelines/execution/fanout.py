@@ -45,7 +45,7 @@ def one_pass[Payload](
             if source.is_spent:
                 break
         if failed_starts == _MAX_FAILED_STARTS:
-            raise SpotError("workers keep dying as they start; what is done is kept, and Ray's logs say more")
+            raise SpotError("workers keep dying as they start; what is done is kept, and RAY_TMPDIR keeps Ray's logs")
     yield from ((payload, None) for payload in source.unfinished.values())
 
 

@@ -1,17 +1,22 @@
 """Joins the Ray cluster at $RAY_ADDRESS, or starts a private one."""
 
+import atexit
 import contextlib
 import logging
 import os
 import secrets
+import shutil
+import time
 import warnings
+from typing import Any
 
+import psutil
 import ray
 import ray.data
 from ray.util.annotations import RayDeprecationWarning
 
 from spotting.errors import SpotError
-from spotting.io import files
+from spotting.io import files, scratch
 from spotting.spotter import usable_cores
 from spotting_pipelines.execution import ray_internals
 
@@ -32,6 +37,8 @@ _EMBEDDED_VARIABLES = {
     "RAY_enable_metrics_collection": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
+_MAX_FOLDER_LENGTH = 38  # Ray adds 65 characters, and a socket's path holds 103
+_EXIT_SECONDS = 5
 _own_nodes: set[str] = set()  # of the clusters that this process started
 
 
@@ -87,12 +94,42 @@ def _join(address: str) -> None:
 def _start_embedded() -> None:
     # Without a token, Ray writes one to the home folder and says so in the terminal.
     _set_defaults(_EMBEDDED_VARIABLES | {"RAY_AUTH_TOKEN": secrets.token_hex(32)})
+    keeps_logs = "RAY_TMPDIR" in os.environ
+    folder = str(scratch.scratch_folder())
+    earlier_children = set(psutil.Process().children())
     with ray_internals.starting_privately():
-        ray.init(
+        context: Any = ray.init(
             "local",
             num_cpus=usable_cores(),
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.CRITICAL,
+            _temp_dir=None if keeps_logs or len(folder) > _MAX_FOLDER_LENGTH else folder,
         )
     _own_nodes.add(ray.get_runtime_context().get_node_id())
+    services = set(psutil.Process().children()) - earlier_children
+    atexit.register(_stop_embedded, services, None if keeps_logs else context.address_info["session_dir"])
+
+
+def _stop_embedded(services: set[psutil.Process], logs: str | None) -> None:
+    """`ray.shutdown` leaves a busy worker to notice by itself, which one that is stuck never does."""
+    family = set(services)
+    for service in services:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family.update(service.children(recursive=True))
+    ray.shutdown()
+    for process in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while any(map(_is_alive, family)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    if logs:
+        shutil.rmtree(logs, ignore_errors=True)
+    scratch.sweep()  # the killed workers' copies of the model
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
