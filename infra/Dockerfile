@@ -13,7 +13,7 @@ RUN apt-get update \
 COPY constraints.txt /tmp/source/
 RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt \
     --index-url "https://download.pytorch.org/whl/${TORCH}" --no-deps torch torchvision
-COPY pyproject.toml README.md /tmp/source/
+COPY pyproject.toml README.md NOTICE /tmp/source/
 COPY spotting /tmp/source/spotting
 COPY pipelines /tmp/source/pipelines
 COPY jobs /tmp/source/jobs

@@ -9,13 +9,14 @@ x-s3: &s3
   AWS_DEFAULT_REGION: us-east-1
   AWS_EC2_METADATA_DISABLED: "true"
 
+# `bucket` builds it, and every other user of it starts later.
 x-image: &image
-  image: spotting:${TORCH:-cpu}
-  build:
-    context: ..
-    dockerfile: infra/Dockerfile
-    args:
-      TORCH: ${TORCH:-cpu}
+  image: spotting:cpu
+  pull_policy: never
+
+x-build: &build
+  context: ..
+  dockerfile: infra/Dockerfile
 
 x-ray: &ray
   <<: *image
@@ -46,6 +47,7 @@ services:
 
   bucket:
     <<: *image
+    build: *build
     command:
       - python
       - -c
@@ -96,6 +98,21 @@ services:
     cpus: ${WORKER_CPUS:-2}
     deploy:
       replicas: 2
+    depends_on: [head]
+
+  # docker compose --profile gpu up. The host needs NVIDIA's container toolkit.
+  gpu-worker:
+    <<: *ray
+    profiles: [gpu]
+    image: spotting:cuda
+    build:
+      <<: *build
+      args: { TORCH: cu130 }
+    command: ray start --block --address=head:6379
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: all, capabilities: [gpu] }]
     depends_on: [head]
 
 volumes:

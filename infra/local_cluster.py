@@ -40,8 +40,8 @@ def _program(name: str) -> str:
 
 
 class LocalCluster(contextlib.AbstractContextManager):
-    def __init__(self, only_s3: bool = False) -> None:
-        self._only_s3 = only_s3
+    def __init__(self, only_s3: bool = False, nodes: tuple[str, ...] = ("node1", "node2")) -> None:
+        self._only_s3, self._nodes = only_s3, nodes
         # Ray's sockets need short paths.
         self.folder, self._processes, self._ports = Path(tempfile.mkdtemp(prefix="spot-")), {}, set()
         self.folder.chmod(0o711)
@@ -73,7 +73,7 @@ class LocalCluster(contextlib.AbstractContextManager):
                 return self
             self._start_mlflow(self._start_postgres())
             self._start_head()
-            for name in ("node1", "node2"):
+            for name in self._nodes:
                 self.start_node(name)
             self._wait("mlflow", lambda: urllib.request.urlopen(f"{self.environment['MLFLOW_TRACKING_URI']}/health"))
         except BaseException:

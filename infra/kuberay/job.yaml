@@ -1,5 +1,5 @@
 # One job on a cluster of its own. A retry resumes where the last try stopped.
-# The Secret `spotting` and the images are described in docs/clusters.md.
+# The Secret `spotting-env` and the images are described in docs/clusters.md.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -22,7 +22,7 @@ spec:
             - name: head
               image: spotting:cpu
               envFrom:
-                - secretRef: { name: spotting }
+                - secretRef: { name: spotting-env }
               resources:
                 requests: { cpu: "2", memory: 12Gi }
                 limits: { cpu: "2", memory: 12Gi }
@@ -40,7 +40,7 @@ spec:
               - name: worker
                 image: spotting:cuda
                 envFrom:
-                  - secretRef: { name: spotting }
+                  - secretRef: { name: spotting-env }
                 resources:
                   requests: { cpu: "14", memory: 48Gi, nvidia.com/gpu: "1" }
                   limits: { cpu: "14", memory: 48Gi, nvidia.com/gpu: "1" }

@@ -1,5 +1,5 @@
 # The HTTP service, inside the Kubernetes cluster only. Callers need the Secret's SPOT_API_TOKEN.
-# The Secret `spotting` and the images are described in docs/clusters.md.
+# The Secret `spotting-env` and the images are described in docs/clusters.md.
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
@@ -31,7 +31,7 @@ spec:
             - name: head
               image: spotting:cpu
               envFrom:
-                - secretRef: { name: spotting }
+                - secretRef: { name: spotting-env }
               ports:
                 - { name: gcs-server, containerPort: 6379 }
                 - { name: dashboard, containerPort: 8265 }
@@ -53,7 +53,7 @@ spec:
               - name: worker
                 image: spotting:cuda
                 envFrom:
-                  - secretRef: { name: spotting }
+                  - secretRef: { name: spotting-env }
                 resources:
                   requests: { cpu: "14", memory: 48Gi, nvidia.com/gpu: "1" }
                   limits: { cpu: "14", memory: 48Gi, nvidia.com/gpu: "1" }

@@ -16,6 +16,7 @@ import s3fs
 import yaml
 
 from infra.local_cluster import BUCKET, LocalCluster
+from spotting_pipelines.execution.cluster import WAIT_VARIABLE
 from tests import helpers
 from tests.helpers import eventually
 
@@ -66,13 +67,25 @@ class Session:
 
 @pytest.fixture(scope="module")
 def session(tmp_path_factory):
-    with LocalCluster() as cluster:
+    with LocalCluster(nodes=()) as cluster:
         session, source = Session(cluster), tmp_path_factory.mktemp("source")
         helpers.write_icdar(source / "train", 40)
         helpers.write_icdar(source / "test", 6)
         session.s3.put(f"{source}/", f"{STORE}/source/", recursive=True)
-        assert "46 images (" in session.run("prepare", "icdar", f"{STORE}/source", f"{STORE}/shards")
+        preparing = ["prepare", "icdar", f"{STORE}/source", f"{STORE}/shards"]
+        job = session.submit(*preparing)
+        session.waiting = next((line for line in job.stdout if line.startswith("Waiting")), "")
+        time.sleep(20)
+        # Ray counts a GPU on this one, as it does on a Mac, but PyTorch can use none.
+        cluster.start_node("node1", gpus=1)
+        cluster.start_node("node2")
+        session.prepared = session.finish(job)
         yield session
+
+
+def test_a_head_without_cpus_says_what_it_waits_for_and_takes_a_late_node(session):
+    assert "Waiting up to 600 s for nodes: the job needs 1 CPU" in session.waiting
+    assert "46 images (" in session.prepared
 
 
 def test_starting_the_cluster_and_a_job_sent_nothing_out(session):
@@ -105,7 +118,8 @@ def test_training_outlives_a_node_in_one_run_and_its_model_is_evaluated(session)
     eventually(lambda: session.s3.exists(f"{STORE}/runs/twice/checkpoint.safetensors") or job.poll() is not None, 300)
     assert session.cluster.hosts("RayTrainWorker") == ["node1", "node2"]
     session.cluster.kill("node2")
-    assert "Registered: models:/demo/1" in session.finish(job)
+    log = session.finish(job)
+    assert "Registered: models:/demo/1" in log and "Ray counts a GPU that is left unused" in log
     session.cluster.start_node("node2")
 
     experiment = session.mlflow.get_experiment_by_name("spotting").experiment_id
@@ -117,13 +131,16 @@ def test_training_outlives_a_node_in_one_run_and_its_model_is_evaluated(session)
     assert figures["images"] == 6 and figures["end_to_end"]["hmean"] > 80
 
 
-def test_scoring_outlives_a_node_and_a_pause_of_s3(session):
+def test_scoring_takes_up_a_new_node_and_outlives_a_lost_one_and_a_pause_of_s3(session):
     images = [session.s3.cat_file(f"{STORE}/source/test/img_{number}.jpg") for number in range(6)]
     names = [f"{STORE}/lake/{number % 7}/a;b #{number}%20+é.jpg" for number in range(3000)]
     session.s3.pipe({name: images[number % 6] for number, name in enumerate(names)}, batch_size=16)
+    session.cluster.kill("node2")
     job = session.submit("score", f"{STORE}/lake", f"{STORE}/out")
     eventually(lambda: session.rows("out") or job.poll() is not None, 300)
-    assert "node1" in session.cluster.hosts("MapWorker") and len(session.rows("out")) < len(names)
+    session.cluster.start_node("node2")
+    eventually(lambda: session.cluster.hosts("MapWorker") == ["node1", "node2"] or job.poll() is not None, 120)
+    assert session.cluster.hosts("MapWorker") == ["node1", "node2"] and len(session.rows("out")) < len(names)
     session.cluster.kill("node1")
     session.cluster.send("s3", signal.SIGSTOP)
     time.sleep(20)
@@ -141,9 +158,12 @@ def test_scoring_outlives_a_node_and_a_pause_of_s3(session):
 
 def test_what_can_never_work_fails_with_its_reason(session):
     scoring = ["score", f"{STORE}/source", f"{STORE}/other"]
+    cases = {
+        "needs 1 CPU and 1 GPU, and after 2 s": (["--gpus", 1], f"{WAIT_VARIABLE}=2"),
+        "check the credentials": ([], "AWS_ACCESS_KEY_ID=wrong"),
+    }
     jobs = {
-        "can never run": session.submit(*scoring, "--gpus", 1),
-        "check the credentials": session.submit(*scoring, before=["env", "AWS_ACCESS_KEY_ID=wrong"]),
+        reason: session.submit(*scoring, *flags, before=["env", setting]) for reason, (flags, setting) in cases.items()
     }
     for reason, job in jobs.items():
         assert reason in session.finish(job, succeeds=False)
