@@ -16,7 +16,7 @@ from spotting import Spotter
 from spotting.data.labels import Label
 from spotting.geometry.boxes import scaling, upright
 from spotting.io import images
-from spotting.synth.text import Vocabulary
+from spotting.synth.text import built_in
 
 SPOT = str(Path(sys.executable).with_name("spot"))
 Truths = dict[Path, list[Label]]
@@ -62,7 +62,7 @@ class Bench:
     def pages(self, count: int) -> Truths:
         """150 words in 15 lines, on 1240 x 880."""
         (folder := self.folder / "pages").mkdir()
-        made, rng, vocabulary, font = {}, np.random.default_rng(0), Vocabulary(), ImageFont.load_default(22)
+        made, rng, vocabulary, font = {}, np.random.default_rng(0), built_in(), ImageFont.load_default(22)
         for number in range(count):
             pen, labels = ImageDraw.Draw(page := Image.new("RGB", (1240, 880), "white")), []
             for line in range(15):

@@ -1,8 +1,9 @@
 """Where the renderer finds its material."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from spotting.io import files
+from spotting.models.settings import optional
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,7 +13,9 @@ class Assets:
     fonts: tuple[str, ...] = ()
     backgrounds: tuple[str, ...] = ()
     words: tuple[str, ...] = ()
+    print_fonts: tuple[str, ...] = optional(())
+    """The plain fonts of pages and screens; `fonts` by default."""
 
     def absolute(self) -> "Assets":
         """The same assets, named so that other processes find them."""
-        return Assets(*(tuple(map(files.absolute, part)) for part in (self.fonts, self.backgrounds, self.words)))
+        return Assets(*(tuple(map(files.absolute, part)) for part in astuple(self)))

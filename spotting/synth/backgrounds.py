@@ -1,14 +1,18 @@
 """What lies behind the words: photographs, plain grounds, and patterns that are easily taken for text."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import cv2
 import numpy as np
 
 from spotting.errors import ImageError, SpotError
 from spotting.geometry.boxes import rotation, scaling, translation
+from spotting.geometry.resampling import halved
 from spotting.io import files, images
 from spotting.synth.chance import colour, log_uniform, pick
+
+_LONGEST_SIDE = 640
 
 
 class Backgrounds:
@@ -36,9 +40,26 @@ class Backgrounds:
 
     def _photograph(self, rng: np.random.Generator) -> np.ndarray | None:
         try:
-            return images.decode(images.fetch(pick(rng, self._photographs)))
+            return _decoded(pick(rng, self._photographs))
         except ImageError:
             return None
+
+
+@lru_cache(maxsize=1024)
+def _decoded(location: str) -> np.ndarray:
+    """Reduced, so that many can be kept: decoding would take longer than the rest of a small scene."""
+    photograph = images.decode(images.fetch(location))
+    while max(photograph.shape) > _LONGEST_SIDE:
+        photograph = halved(photograph)
+    return photograph
+
+
+def paper(rng: np.random.Generator, width: int, height: int) -> np.ndarray:
+    """A page or a screen: mostly near white, and now and then dark or coloured."""
+    kind = rng.random()
+    brightness = rng.uniform(235, 262) if kind < 0.6 else rng.uniform(170, 240) if kind < 0.8 else rng.uniform(0, 150)
+    tint = colour(rng, brightness) if kind > 0.5 else np.full(3, min(brightness, 255))
+    return cv2.resize(tint.astype(np.uint8)[None, None], (width, height))
 
 
 def _cover(rng: np.random.Generator, picture: np.ndarray, width: int, height: int, least_scale: float) -> np.ndarray:

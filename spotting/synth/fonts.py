@@ -2,6 +2,7 @@
 
 import io
 import string
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,15 +13,18 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image, ImageFont
+from PIL import Image, ImageFont, features
 
 from spotting.errors import SpotError
 from spotting.io import files
 from spotting.synth.chance import pick
+from spotting.text import scripts
 
 FONT_EXTENSIONS = {"ttf", "otf", "ttc", "woff", "woff2"}
 SMALL_EM, LARGE_EM = 44, 132
 _SYSTEM_FOLDERS = ("/usr/share/fonts", "/Library/Fonts", "/System/Library/Fonts", "C:/Windows/Fonts")
+_CAN_SHAPE = bool(features.check("raqm"))  # Pillow needs the FriBiDi library for it
+_TRIES = 30  # at random, before all fonts are searched
 _UNASSIGNED = "\U0010fffd"
 # The share of letters that resemble themselves in a plain font. Dingbats reach about 0.1, scripts 0.3.
 _MIN_RESEMBLANCE = 0.22
@@ -58,40 +62,53 @@ class Font:
     @cached_property
     def capitals_only(self) -> bool:
         """Whether small letters are drawn as capitals, and so must be labelled as capitals."""
+        if not self.usable:
+            return False
         likeness, telling = _likeness(self), np.array([string.ascii_letters.index(letter) for letter in "abdeghnqr"])
         return bool(likeness[telling, telling + 26].mean() > likeness[telling, telling].mean())
 
 
-@lru_cache(maxsize=256)
-def _face(font: Font, em: int) -> ImageFont.FreeTypeFont:
+@lru_cache(maxsize=512)
+def _face(font: Font, em: int, is_shaped: bool = False) -> ImageFont.FreeTypeFont:
     if font.location is None:
         default = ImageFont.load_default(em)
         assert isinstance(default, ImageFont.FreeTypeFont)
         return default
-    return ImageFont.truetype(io.BytesIO(files.read_bytes(font.location)), em, layout_engine=ImageFont.Layout.BASIC)
+    # FreeType maps a local file, and so shares it between faces.
+    source = font.location if files.is_local(font.location) else io.BytesIO(_fetched(font.location))
+    return ImageFont.truetype(source, em, layout_engine=ImageFont.Layout.RAQM if is_shaped else ImageFont.Layout.BASIC)
 
 
-def _draw(font: Font, character: str, em: int) -> Glyph | None:
-    face = _face(font, em)
-    mask, (left, top) = face.getmask2(character, "L", anchor="ls")
+_fetched = lru_cache(maxsize=256)(files.read_bytes)
+
+
+def _draw(font: Font, text: str, em: int) -> Glyph | None:
+    face = _face(font, em, len(text) > 1)
+    mask, (left, top) = face.getmask2(text, "L", anchor="ls")
     if not (box := mask.getbbox()):
         return None
     ink = np.asarray(Image.Image()._new(mask.crop(box)))
-    return Glyph(ink, left + box[0], top + box[1], face.getlength(character))
+    return Glyph(ink, left + box[0], top + box[1], face.getlength(text))
 
 
-def _draw_if_present(font: Font, character: str, em: int) -> Glyph | None:
-    if character == _UNASSIGNED:
-        return _draw(font, character, em)
-    drawn, placeholder = _draw(font, character, em), glyph(font, _UNASSIGNED, em)
-    return None if drawn and placeholder and np.array_equal(drawn.ink, placeholder.ink) else drawn
+def _draw_if_present(font: Font, text: str, em: int) -> Glyph | None:
+    if text == _UNASSIGNED:
+        return _draw(font, text, em)
+    if len(text) > 1:
+        return _draw(font, text, em) if all(glyph(font, part) for part in text if part.isalnum()) else None
+    if not (drawn := _draw(font, text, em)):
+        return None
+    # A font draws a character that it lacks as a box, or an accented letter as the bare one.
+    base = unicodedata.normalize("NFD", text)[0]
+    stand_ins = (glyph(font, other, em) for other in (_UNASSIGNED, base) if other != text)
+    return None if any(other and np.array_equal(drawn.ink, other.ink) for other in stand_ins) else drawn
 
 
-_CACHES = {SMALL_EM: lru_cache(400_000)(_draw_if_present), LARGE_EM: lru_cache(20_000)(_draw_if_present)}
+_CACHES = {SMALL_EM: lru_cache(400_000)(_draw_if_present), LARGE_EM: lru_cache(10_000)(_draw_if_present)}
 
 
 def glyph(font: Font, character: str, em: int = SMALL_EM) -> Glyph | None:
-    """None where the font lacks the character."""
+    """None where the font lacks the character. A word of a script that needs shaping is one glyph."""
     return _CACHES[em](font, character, em)
 
 
@@ -135,19 +152,27 @@ class FontLibrary:
         if not any(font.usable for font in self._fonts):
             raise SpotError(f"{', '.join(folders)}: no font with Latin letters")
         self._odds = np.cumsum([len(family) ** -0.3 for family in families.values() for _ in family])
+        self._rare: dict[str, list[Font]] = {}
 
-    def draw(self, rng: np.random.Generator) -> Font:
-        while True:
+    def draw(self, rng: np.random.Generator, letters: str = "") -> Font | None:
+        """One that has these letters, if any has. Only a script that needs shaping may come without Latin letters."""
+        for _ in range(_TRIES):
             font = self._fonts[np.searchsorted(self._odds, rng.random() * self._odds[-1])]
-            if font.usable:
+            if writes(font, letters):
                 return font
+        if letters not in self._rare:
+            self._rare[letters] = [font for font in self._fonts if writes(font, letters)]
+        return pick(rng, self._rare[letters]) if self._rare[letters] else None
 
-    def draw_chinese(self, rng: np.random.Generator) -> Font | None:
-        return pick(rng, self._chinese) if self._chinese else None
 
-    @cached_property
-    def _chinese(self) -> list[Font]:
-        return [font for font in self._fonts if font.usable and glyph(font, "京")]
+@lru_cache(maxsize=500_000)
+def writes(font: Font, letters: str) -> bool:
+    try:
+        return all(glyph(font, letter) for letter in letters) and (
+            _CAN_SHAPE if scripts.needs_shaping(letters) else font.usable
+        )
+    except OSError:
+        return False
 
 
 def _installed_folders() -> list[str]:

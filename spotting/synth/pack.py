@@ -3,7 +3,6 @@
 import io
 import logging
 import posixpath
-import string
 
 import cv2
 from fontTools import subset
@@ -11,25 +10,37 @@ from fontTools.ttLib import TTFont
 
 from spotting.errors import ImageError
 from spotting.io import files, images
-from spotting.synth.fonts import Font, list_fonts
+from spotting.synth.fonts import Font, list_fonts, writes
+from spotting.text import scripts, shapes
 
-ASCII = string.ascii_letters + string.digits + string.punctuation + " "
+_SHAPED_SAMPLE = "אبकก"
+_SHAPED = "".join(map(chr, range(0x590, 0x10A0)))
+_LAYOUT_TABLES = ["GSUB", "GPOS", "GDEF"]
 
 
-def pack_fonts(source: str, out: str, characters: str = ASCII) -> tuple[int, int]:
-    """Copy each usable font with only those characters. Returns how many were kept and left out."""
+def pack_fonts(source: str, out: str) -> tuple[int, int]:
+    """Copy each usable font with only the characters that the shipped model reads, or marks if it has no others.
+
+    Returns how many were kept and left out.
+    """
     logging.getLogger("fontTools").setLevel(logging.CRITICAL)
+    readable = "".join(shapes.readable(shapes.alphabets_charset()) | shapes.readable(scripts.cjk_charset()))
     entries, kept = list_fonts(source), 0
     for entry in entries:
-        if Font(entry.path).usable and (small := _subset(files.read_bytes(entry.path), characters)):
+        font = Font(entry.path)
+        is_shaped = not font.usable and any(writes(font, letter) for letter in _SHAPED_SAMPLE)
+        if not (font.usable or is_shaped):
+            continue
+        if small := _subset(files.read_bytes(entry.path), _SHAPED if is_shaped else readable, is_shaped):
             files.write_bytes(files.join(out, posixpath.splitext(entry.relative)[0] + ".otf"), small)
             kept += 1
     return kept, len(entries) - kept
 
 
-def _subset(content: bytes, characters: str) -> bytes | None:
-    options = subset.Options(hinting=False, layout_features=[], notdef_outline=True, desubroutinize=True)
-    options.drop_tables += ["GSUB", "GPOS", "GDEF", "MATH", "kern", "gvar", "fvar", "avar", "HVAR", "MVAR", "STAT"]
+def _subset(content: bytes, characters: str, is_shaped: bool) -> bytes | None:
+    options = subset.Options(hinting=False, notdef_outline=True, desubroutinize=True)
+    options.drop_tables += ["MATH", "kern", "gvar", "fvar", "avar", "HVAR", "MVAR", "STAT"]
+    options.drop_tables += [] if is_shaped else _LAYOUT_TABLES
     subsetter, buffer = subset.Subsetter(options), io.BytesIO()
     subsetter.populate(text=characters)
     try:

@@ -1,5 +1,7 @@
 """Paints a sheet of ink into a scene: weight, outline, shadow, glow, a sign behind it, and focus."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -9,28 +11,58 @@ from spotting.synth.chance import LUMA, colour, log_uniform, pick
 from spotting.synth.typeset import Sheet
 
 
+class _Laid(NamedTuple):
+    """The part of an image that a sheet covers, and the sheet's ink and corners there."""
+
+    region: np.ndarray
+    ink: np.ndarray
+    corners: np.ndarray
+
+
 def footprint(sheet: Sheet, placement: np.ndarray) -> np.ndarray:
     """(4, 2): the sheet's corners in the scene."""
     height, width = sheet.ink.shape
     return transform(np.array([[0.0, 0], [width, 0], [width, height], [0, height]]), placement)
 
 
-def paint(rng: np.random.Generator, image: np.ndarray, sheet: Sheet, placement: np.ndarray, size: float) -> None:
-    """Paint in place. `placement` maps the sheet into the image, where a capital is `size` pixels high."""
+def _laid(image: np.ndarray, ink: np.ndarray, sheet: Sheet, placement: np.ndarray, size: float) -> _Laid | None:
     corners = footprint(sheet, placement)
     left, top = np.maximum(corners.min(0), 0).astype(int).tolist()
     right, bottom = np.minimum(corners.max(0) + 1, image.shape[1::-1]).astype(int).tolist()
     if right - left < 2 or bottom - top < 2:
-        return
+        return None
     region = image[top:bottom, left:right]
-    ink = warp(_worn(rng, sheet, size), translation(-left, -top) @ placement, size / sheet.unit, region.shape[1::-1])
+    ink = warp(ink, translation(-left, -top) @ placement, size / sheet.unit, region.shape[1::-1])
+    return _Laid(region, ink, corners - (left, top))
 
+
+def print_on(rng: np.random.Generator, image: np.ndarray, sheet: Sheet, placement: np.ndarray, size: float) -> None:
+    """As `paint`, in flat ink, now and then on a flat panel."""
+    if not (laid := _laid(image, _worn(rng, sheet, size) if rng.random() < 0.5 else sheet.ink, sheet, placement, size)):
+        return
+    region, ink, corners = laid
+    ground = float(np.dot(cv2.mean(region)[:3], LUMA))
+    if rng.random() < 0.15:
+        ground = rng.uniform(0, 255)
+        cv2.fillPoly(region, [corners.round().astype(np.int32)], colour(rng, ground).tolist())
+    contrast = max(ground, 255 - ground) * (rng.uniform(0.8, 1) if rng.random() < 0.75 else rng.uniform(0.45, 0.8))
+    shade = ground - contrast if ground > 128 else ground + contrast
+    # Hinting and gamma make thin strokes darker or lighter than their coverage.
+    weight = 255 * np.linspace(0, 1, 256) ** log_uniform(rng, 0.6, 1.15)
+    region[:] = _blend(region, _coat(rng, region.shape, shade, 0), cv2.LUT(ink, weight.astype(np.uint8)), 1.0)
+
+
+def paint(rng: np.random.Generator, image: np.ndarray, sheet: Sheet, placement: np.ndarray, size: float) -> None:
+    """Paint in place. `placement` maps the sheet into the image, where a capital is `size` pixels high."""
+    if not (laid := _laid(image, _worn(rng, sheet, size), sheet, placement, size)):
+        return
+    region, ink, corners = laid
     mean, spread = cv2.meanStdDev(region[::2, ::2])
     ground, clutter = float(mean.ravel() @ LUMA), float(spread.ravel() @ LUMA)
     painted = region
     if rng.random() < (0.75 if clutter > 30 else 0.25):
         sign = np.zeros(region.shape[:2], np.uint8)
-        outline = [(corners - (left, top)).round().astype(np.int32)]
+        outline = [corners.round().astype(np.int32)]
         cv2.fillPoly(sign, outline, 255, cv2.LINE_AA)
         ground, clutter = rng.uniform(0, 255), clutter * 0.1
         painted = _blend(painted, _coat(rng, region.shape, ground, 14), sign, rng.uniform(0.88, 1))
@@ -58,7 +90,9 @@ def _worn(rng: np.random.Generator, sheet: Sheet, size: float) -> np.ndarray:
     """The ink made bolder, broken into dots, scuffed or underlined."""
     ink, kind = sheet.ink, rng.random()
     # Hairlines vanish in small text.
-    if kind < 0.15 or (size < 20 and cv2.erode(ink, np.ones((2, 2), np.uint8)).sum() < 0.4 * ink.sum()):
+    if (kind < 0.15 and not sheet.is_dense) or (
+        size < 20 and cv2.erode(ink, np.ones((2, 2), np.uint8)).sum() < 0.4 * ink.sum()
+    ):
         width = max(2, round(sheet.unit * rng.uniform(0.04, 0.09)))
         return cv2.dilate(ink, np.ones((width, width), np.uint8))
     if kind < 0.17 and size > 20:

@@ -25,7 +25,7 @@ def draw_plate(rng: np.random.Generator, fonts: FontLibrary) -> tuple[np.ndarray
     ink, text, boxes = np.zeros((_HEIGHT, lefts[-1] + 61), np.uint8), "", []
     boldness = np.ones((int(rng.integers(1, 6)),) * 2, np.uint8)
     for character, left in zip(characters, lefts, strict=True):
-        own = font if character.isascii() else fonts.draw_chinese(rng)
+        own = font if character.isascii() else fonts.draw(rng, "京")
         if drawn := own and glyph(own, character, LARGE_EM):
             width = min(45, round(drawn.ink.shape[1] / len(drawn.ink) * 70))
             start = left + (45 - width) // 2

@@ -10,17 +10,21 @@ from spotting.data.scenes import Scene
 from spotting.geometry import outlines
 from spotting.geometry.boxes import rotation, scaling, transform, translation, upright
 from spotting.geometry.resampling import warp
+from spotting.synth import layouts
 from spotting.synth.assets import Assets
-from spotting.synth.backgrounds import Backgrounds
-from spotting.synth.camera import photographed
+from spotting.synth.backgrounds import Backgrounds, paper
+from spotting.synth.camera import copied, photographed
 from spotting.synth.chance import log_uniform, pick, pose
 from spotting.synth.fonts import LARGE_EM, SMALL_EM, FontLibrary
-from spotting.synth.paint import footprint, paint
+from spotting.synth.paint import footprint, paint, print_on
 from spotting.synth.plates import draw_plate
-from spotting.synth.text import Vocabulary
-from spotting.synth.typeset import Sheet, bent, typeset
+from spotting.synth.text import Language, Vocabulary, built_in
+from spotting.synth.typeset import Sheet, Typesetter, bent
+from spotting.text import scripts
 
 TURNED_SHARE = 0.35
+_PRINT_SHARE, _TINY_SHARE, _CURVED_SHARE = 0.4, 0.15, 0.15
+_LONGEST_LINE = 70  # in capital heights
 _CELL = 4  # pixels to a cell of the map of taken space
 
 
@@ -32,24 +36,81 @@ def draw_angle(rng: np.random.Generator, turned_share: float) -> float:
 class Renderer:
     """Renders labelled scenes. The same assets and generator state give the same scene."""
 
-    def __init__(self, assets: Assets | None = None, turned_share: float = TURNED_SHARE) -> None:
+    def __init__(
+        self, assets: Assets | None = None, turned_share: float = TURNED_SHARE, every_script: bool = False
+    ) -> None:
         assets = assets or Assets()
         self._fonts = FontLibrary(assets.fonts)
+        self._print_fonts = FontLibrary(assets.print_fonts) if assets.print_fonts else self._fonts
         self._backgrounds = Backgrounds(assets.backgrounds)
-        self._vocabulary = Vocabulary(assets.words)
+        self._vocabulary = Vocabulary(assets.words, every_script)
         self._turned_share = turned_share
 
     def render(self, rng: np.random.Generator, width: int, height: int) -> Scene:
+        """A photograph with signs, or a page or screen of print."""
+        if rng.random() < _PRINT_SHARE:
+            return self.render_page(rng, width, height)
         scene = Scene(self._backgrounds.draw(rng, width, height), [])
-        smallest, angle, kind = log_uniform(rng, 8, 22), draw_angle(rng, self._turned_share), rng.random()
-        if kind < 0.05:
-            self._add_page(rng, scene, smallest, angle)
-        elif kind < 0.13:
-            self.add_text(rng, scene, int(rng.integers(0, 3)), smallest, angle)
-        else:
-            self.add_text(rng, scene, 1 + int(rng.uniform(7, 19) * width * height / 512**2), smallest, angle)
+        smallest, angle = log_uniform(rng, 8, 22), draw_angle(rng, self._turned_share)
+        is_sparse = rng.random() < 0.1
+        blocks = int(rng.integers(0, 3)) if is_sparse else 1 + int(rng.uniform(7, 19) * width * height / 512**2)
+        self.add_text(rng, scene, blocks, smallest, angle)
+        if rng.random() < _TINY_SHARE:
+            self.add_text(rng, scene, int(rng.integers(1, 4)), log_uniform(rng, 2.5, 4), angle)
         scene.image = photographed(rng, scene.image, smallest)
         return scene
+
+    def render_page(self, rng: np.random.Generator, width: int, height: int) -> Scene:
+        """Paragraphs, tables and forms, one under another. Some are too small to read, but are still to be found."""
+        scene, language = Scene(paper(rng, width, height), []), self._vocabulary.language(rng)
+        size = log_uniform(rng, 2.5, 7) if rng.random() < _TINY_SHARE else log_uniform(rng, 7, 26)
+        angle = pick(
+            rng, (0.0, 0.0, rng.normal(0, 1), draw_angle(rng, self._turned_share), 90.0 * int(rng.integers(4)))
+        )
+        page = translation(width / 2, height / 2) @ rotation(angle) @ translation(-width / 2, -height / 2)
+        top = rng.uniform(-size, 0.15 * height)
+        while top < height - size:
+            own = size * (log_uniform(rng, 1.2, 2.5) if rng.random() < 0.15 else 1)
+            lines = min(pick(rng, (1, 2, 3, 5, 8)), 1 + int((height - top) / own / 2))
+            length = min(width / own * rng.uniform(0.5, 1.05), _LONGEST_LINE)
+            sheet = self._sheet(rng, language, own, pick(rng, layouts.IN_PRINT), lines, length, is_print=True)
+            scale = own / sheet.unit
+            left = (width - sheet.ink.shape[1] * scale) * rng.random()
+            placement = page @ translation(left, top) @ scaling(scale, scale)
+            print_on(rng, scene.image, sheet, placement, own)
+            scene.labels += _labels(sheet, placement, width, height)
+            top += len(sheet.ink) * scale + size * log_uniform(rng, 0.1, 3 if size > 7 else 25)
+        scene.image = copied(rng, scene.image, size) if size > 7 else scene.image
+        return scene
+
+    def render_block(self, rng: np.random.Generator, aspect: float) -> Scene:
+        """A few near-level lines and little else, for a reader to learn from. Each is at least `aspect` heights long.
+
+        Ink that is not text is labelled with no text.
+        """
+        is_print, language = rng.random() < _PRINT_SHARE + 0.1, self._vocabulary.language(rng)
+        size = log_uniform(rng, 7, 24) if is_print else log_uniform(rng, 8, 32)
+        length = 1.35 * aspect * (1 if language.is_unspaced else rng.uniform(1, 1 + 12 / aspect))
+        layout = pick(rng, layouts.IN_PRINT if is_print else layouts.ON_SIGNS)
+        # Full lines teach the most characters for each crop.
+        layout = layouts.paragraph if rng.random() < (0.65 if language.is_unspaced else 0.3) else layout
+        sheet = self._sheet(rng, language, size, layout, int(rng.integers(4, 8)), length, is_print)
+        size = max(size, rng.uniform(10, 16)) if sheet.is_dense else size
+        posed = scaling(size / sheet.unit, size / sheet.unit) @ rotation(rng.normal(0, 0.5) * (rng.random() < 0.5))
+        posed = posed if is_print else _sheet_pose(rng, sheet, size, rng.normal(0, 2))
+        corners = footprint(sheet, posed)
+        placement = translation(*(size * 0.3 - corners.min(0))) @ posed
+        width, height = (np.ptp(corners, axis=0) + size * 0.6 + 1).astype(int).tolist()
+
+        image = paper(rng, width, height) if is_print else self._backgrounds.draw(rng, width, height)
+        (print_on if is_print else paint)(rng, image, sheet, placement, size)
+        image = (copied if is_print else photographed)(rng, image, size * (0.55 if sheet.is_dense else 1))
+        blanks = [Label("", quad) for quad in transform(sheet.blanks[:2], placement)]
+        if not is_print and rng.random() < 0.1:
+            return Scene(
+                self._backgrounds.draw(rng, width, height), [Label("", transform(sheet.polygons[0], placement))]
+            )
+        return Scene(image, _labels(sheet, placement, width, height) + blanks)
 
     def render_plate(self, rng: np.random.Generator, size: int) -> Scene:
         """One licence plate among unlabelled text, or now and then none."""
@@ -79,37 +140,54 @@ class Renderer:
         sizes = [smallest * log_uniform(rng, 1, 2.4) for _ in range(blocks)]
         if sizes and rng.random() < (0.35 if blocks > 2 else 0.6):
             sizes[0] = max(smallest, min(width, height) * log_uniform(rng, 0.07, 0.5))
+        language = self._vocabulary.language(rng)
         for size in sorted(sizes, reverse=True):
-            sheet = self._sheet(rng, size, max(width, height))
+            language = self._vocabulary.language(rng) if rng.random() < 0.3 else language
+            sheet = self._sign(rng, language, size, max(width, height))
             own_angle = angle + rng.normal(0, 2) if rng.random() < 0.88 else angle + draw_angle(rng, 0.7)
             placement = _find_room(rng, sheet, _sheet_pose(rng, sheet, size, own_angle), taken)
             if placement is not None:
                 paint(rng, scene.image, sheet, placement, size)
                 scene.labels += _labels(sheet, placement, width, height)
 
-    def _add_page(self, rng: np.random.Generator, scene: Scene, size: float, angle: float) -> None:
-        """One block of close lines that fills the scene, as in a document."""
-        height, width = scene.image.shape[:2]
-        lines = 1 + int(height / size / 2.4)
-        sheet = typeset(rng, self._fonts.draw(rng), SMALL_EM, self._vocabulary, lines, 0.9 * width / size)
-        placement = translation(width / 2, height / 2) @ _sheet_pose(rng, sheet, size, angle)
-        paint(rng, scene.image, sheet, placement, size)
-        scene.labels += _labels(sheet, placement, width, height)
-
-    def _sheet(self, rng: np.random.Generator, size: float, side: int) -> Sheet:
+    def _sign(self, rng: np.random.Generator, language: Language, size: float, side: int) -> Sheet:
         room = side / size  # in capital heights
-        is_curved = size > 12 and rng.random() < 0.17
-        lines = pick(rng, (1, 1, 1, 2) if is_curved else (1, 1, 2, 2, 3, 4, 6))
-        length = min(log_uniform(rng, 6, 18 if is_curved else 34), room * 0.7)
-        em = LARGE_EM if size > 52 else SMALL_EM
-        sheet = typeset(rng, self._fonts.draw(rng), em, self._vocabulary, min(lines, int(room / 5) + 1), length)
-        return bent(sheet, rng.uniform(0.4, 2.8) * pick(rng, (1, 1, -1))) if is_curved else sheet
+        if size > 12 and rng.random() < _CURVED_SHARE:
+            is_ring = rng.random() < 0.15
+            length = min(log_uniform(rng, 6, 18), room * 0.7) * (2 if is_ring else 1)
+            sheet = self._sheet(rng, language, size, layouts.paragraph, pick(rng, (1, 1, 1, 2)), length)
+            # A word that turns back on itself has no outline of our kind, so a ring needs several.
+            sweep = rng.uniform(3, 5.8) if is_ring and len(sheet.texts) > 3 else rng.uniform(0.4, 2.8)
+            return bent(sheet, sweep * pick(rng, (1, 1, -1)))
+        lines = min(pick(rng, (1, 1, 2, 2, 3, 4, 6)), int(room / 5) + 1)
+        length = min(log_uniform(rng, 6, 34), room * 0.7)
+        return self._sheet(rng, language, size, pick(rng, layouts.ON_SIGNS), lines, length)
+
+    def _sheet(
+        self,
+        rng: np.random.Generator,
+        language: Language,
+        size: float,
+        layout: layouts.Layout,
+        lines: int,
+        length: float,
+        is_print: bool = False,
+    ) -> Sheet:
+        """In English where no font writes the language."""
+        fonts = self._print_fonts if is_print or rng.random() < 0.25 else self._fonts
+        font = fonts.draw(rng, language.telling_letters) or self._fonts.draw(rng, language.telling_letters)
+        if font is None:
+            font, language = fonts.draw(rng), built_in()
+        assert font is not None
+        setter = Typesetter(rng, font, LARGE_EM if size > 52 else SMALL_EM, language, is_print)
+        (layouts.paragraph if language.is_shaped else layout)(setter, lines, length)
+        return setter.sheet()
 
 
 @lru_cache(maxsize=2)
-def shared_renderer(assets: Assets, turned_share: float) -> Renderer:
+def shared_renderer(assets: Assets, turned_share: float, every_script: bool = False) -> Renderer:
     """One renderer for all of a process's tasks, since listing and vetting fonts is slow."""
-    return Renderer(assets, turned_share)
+    return Renderer(assets, turned_share, every_script)
 
 
 def _sheet_pose(rng: np.random.Generator, sheet: Sheet, size: float, angle: float) -> np.ndarray:
@@ -143,7 +221,7 @@ def _labels(sheet: Sheet, placement: np.ndarray, width: int, height: int) -> lis
     shows = ((polygons.max(1) > 0) & (polygons.min(1) < (width, height))).all(1)
     ends = np.cumsum([len(text) for text in sheet.texts]).tolist()
     return [
-        Label(text, polygon, chars=chars[end - len(text) : end])
+        Label(text, polygon, chars=None if scripts.needs_shaping(text) else chars[end - len(text) : end])
         for text, polygon, end, visible in zip(sheet.texts, polygons, ends, shows, strict=True)
         if visible
     ]

@@ -10,12 +10,14 @@ from PIL import Image
 
 from spotting import RotatedBox, SpotError
 from spotting.geometry.boxes import overlap_areas, shapes
+from spotting.synth import layouts
 from spotting.synth.assets import Assets
 from spotting.synth.fonts import SMALL_EM, Font, glyph
 from spotting.synth.pack import pack_backgrounds, pack_fonts
 from spotting.synth.renderer import Renderer
-from spotting.synth.text import Vocabulary
-from spotting.synth.typeset import bent, typeset
+from spotting.synth.text import built_in
+from spotting.synth.typeset import Typesetter, bent
+from spotting.text import scripts
 
 FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 
@@ -54,7 +56,8 @@ def test_words_hold_their_characters_and_keep_apart(scenes):
 
 @pytest.mark.parametrize("sweep", [0, 2.0, -2.0])
 def test_ink_lies_in_the_polygons(sweep):
-    sheet = typeset(np.random.default_rng(1), Font(), SMALL_EM, Vocabulary(), 2, 14)
+    layouts.paragraph(setter := Typesetter(np.random.default_rng(1), Font(), SMALL_EM, built_in()), 2, 14)
+    sheet = setter.sheet()
     sheet = bent(sheet, sweep) if sweep else sheet
     inside = np.zeros_like(sheet.ink)
     for polygon in sheet.polygons:
@@ -80,7 +83,7 @@ def test_packed_assets_are_small_and_render(tmp_path):
     (tmp_path / "words.txt").write_text("\ufeffquokka\t12\r\n", "utf-8")
     assert pack_fonts(str(source), str(tmp_path / "fonts")) == (1, 1)
     assert pack_backgrounds(str(source), str(tmp_path / "grounds")) == (1, 1)
-    assert (tmp_path / "fonts/DejaVuSans.otf").stat().st_size < 20_000
+    assert (tmp_path / "fonts/DejaVuSans.otf").stat().st_size < 60_000
     assert Image.open(tmp_path / "grounds/red.png.webp").size == (384, 192)
     renderer = Renderer(Assets(*((str(tmp_path / name),) for name in ("fonts", "grounds", "words.txt"))))
     labels = [label for seed in range(3) for label in renderer.render(np.random.default_rng(seed), 512, 512).labels]
@@ -93,3 +96,34 @@ def test_packed_assets_are_small_and_render(tmp_path):
 def test_empty_assets_are_refused(tmp_path, kind, message):
     with pytest.raises(SpotError, match=message):
         Renderer(Assets(**{kind: (str(tmp_path),)}))
+
+
+@pytest.mark.parametrize("layout", sorted({*layouts.ON_SIGNS, *layouts.IN_PRINT}, key=lambda one: one.__name__))
+def test_each_layout_labels_the_ink_that_it_writes(layout):
+    font = Font(str(FONTS / "DejaVuSans.ttf"))
+    for seed in range(8):
+        layout(setter := Typesetter(np.random.default_rng(seed), font, SMALL_EM, built_in(), is_print=True), 4, 30)
+        sheet = setter.sheet()
+        assert len(sheet.polygons) == len(sheet.texts) > 0 and len(sheet.chars) == len("".join(sheet.texts))
+        for (left, top), _, (right, bottom), _ in sheet.chars.astype(int):
+            assert sheet.ink[top:bottom, left:right].any()
+
+
+def test_a_folder_of_word_lists_gives_each_language_in_a_font_that_has_it(tmp_path):
+    for name, word in {"russian": "жёлудь", "greek": "λέξη", "runes": "\U00013000\U00013001"}.items():
+        (tmp_path / name).write_text(word, "utf-8")
+    renderer = Renderer(Assets(fonts=(str(FONTS),), words=(str(tmp_path),)))
+    texts = {
+        one.text.lower() for seed in range(12) for one in renderer.render_block(np.random.default_rng(seed), 20).labels
+    }
+    assert {"жёлудь", "λέξη"} <= texts and not any("\U00013000" in text for text in texts)
+
+
+def test_every_script_is_rendered_for_a_model_that_reads_them():
+    renderer = Renderer(Assets(fonts=(str(FONTS),)), every_script=True)
+    text = "".join(
+        one.text for seed in range(30) for one in renderer.render_block(np.random.default_rng(seed), 20).labels
+    )
+    assert all(
+        len(set(text) & set(letters) - set(scripts.PRINTABLE_ASCII)) > 20 for letters in scripts.LETTERS.values()
+    )
