@@ -10,6 +10,8 @@ from spotting.geometry import outlines
 from spotting.geometry.resampling import turned
 from spotting.io import images
 
+_FEWEST_TO_TELL_CASE = 60
+
 
 @dataclass(slots=True)
 class Scene:
@@ -21,6 +23,13 @@ class Scene:
 
     def ignored(self) -> np.ndarray:
         return np.array([label.ignore for label in self.labels], bool)
+
+    def with_case_marked(self) -> "Scene":
+        """Much text, all in capitals, was probably typed without regard to case."""
+        text = "".join(label.text for label in self.labels if label.chars is None)
+        if not text.isupper() or len(text) < _FEWEST_TO_TELL_CASE:
+            return self
+        return Scene(self.image, [replace(label, caseless=True) for label in self.labels])
 
     def whole_words(self) -> np.ndarray:
         """(words,): whether each word lies inside the image, but for a sliver."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, count
 
 import numpy as np
 
@@ -13,12 +14,17 @@ from spotting.geometry.boxes import translation, upright
 from spotting.geometry.resampling import warp
 from spotting.io.tables import Row
 from spotting.models import Batch, architecture
+from spotting.models.glass_fast import crops
+from spotting.models.glass_fast.phrases import crop_batch
 from spotting.synth.camera import photographed
 from spotting.synth.chance import log_uniform, pick, pose
 from spotting.synth.renderer import Renderer, draw_angle, shared_renderer
+from spotting.text.shapes import reads_shapes
 from spotting.training.mosaic import mosaic
 from spotting.training.recipe import Recipe
 
+_SPANS = (*[1] * 20, *[2] * 9, 3, 3, 3, 5)  # of the crops of a step
+_FEWEST_FONTS = 16  # in such a step
 CORES_TO_A_LOADER = 6  # when training on a CPU, where making a batch takes a fraction of a step
 
 
@@ -36,15 +42,17 @@ class BatchSource:
         # A small dataset is seen more often for its size, so that a large one does not drown it.
         odds = np.array(self.recipe.data_weights or [len(split) ** 0.5 for split in self.data])
         counts = rng.multinomial(stored, odds / odds.sum()).tolist() if self.data else []
-        rows = [row for split, count in zip(self.data, counts, strict=True) for row in split.draw(rng, count)]
+        rows = [row for split, drawn in zip(self.data, counts, strict=True) for row in split.draw(rng, drawn)]
         return make_batch(rows, seed, self.recipe)
 
 
 def make_batch(rows: list[Row], seed: Sequence[int], recipe: Recipe) -> Batch:
     """A random view of each row, and rendered scenes up to the batch size: `images` (B, S, S, 3) and the targets."""
     rng, size = np.random.default_rng(seed), recipe.image_size
-    renderer = shared_renderer(recipe.assets, recipe.turned_share)
-    stored = [_with_labels(Scene.from_row(row), recipe.labels) for row in rows]
+    renderer = shared_renderer(recipe.assets, recipe.turned_share, reads_shapes(recipe.model.charset))
+    stored = [_with_labels(Scene.from_row(row).with_case_marked(), recipe.labels) for row in rows]
+    if recipe.learns.endswith("reader"):
+        return _crops(stored, rng, recipe, renderer)
     rendered = range(recipe.images_per_step - len(rows))
     if recipe.model.is_one_string:
         scenes = [_whole(scene, rng, size) for scene in stored] + [renderer.render_plate(rng, size) for _ in rendered]
@@ -54,6 +62,16 @@ def make_batch(rows: list[Row], seed: Sequence[int], recipe: Recipe) -> Batch:
         scenes = [_augmented(scene, rng, recipe, renderer) for scene in stored]
         scenes += [renderer.render(rng, size, size) for _ in rendered]
     return {"images": np.stack([scene.image for scene in scenes]), **architecture(recipe.model).targets(scenes, rng)}
+
+
+def _crops(stored: list[Scene], rng: np.random.Generator, recipe: Recipe, renderer: Renderer) -> Batch:
+    """For a reader alone: words and phrases of the stored scenes, then of rendered blocks, all at one width."""
+    charset, spans = recipe.model.charset_of(recipe.learns), pick(rng, _SPANS)
+    wanted = max(4, recipe.words_per_step // spans)
+    aspect = crops.span_aspect(charset) * spans
+    blocks = (renderer.render_block(rng, aspect * rng.uniform(0.7, 1.15)) for _ in count())
+    most = max(2, wanted // _FEWEST_FONTS)
+    return crop_batch(((scene, most) for scene in chain(stored, blocks)), charset, spans, wanted, rng)
 
 
 def _with_labels(scene: Scene, kind: str) -> Scene:

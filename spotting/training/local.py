@@ -22,7 +22,7 @@ from spotting.training.run import Run
 def train_locally(run: Run, reporter: Reporter, pause_after: float = 0) -> None:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     # A GPU needs every spare core to feed it.
-    loaders = max(1, usable_cores() - 2) if device.type == "cuda" else usable_cores() // CORES_TO_A_LOADER
+    loaders = max(1, usable_cores() - 1) if device.type == "cuda" else usable_cores() // CORES_TO_A_LOADER
 
     def batches_from(step: int) -> Iterator[dict[str, Tensor]]:
         loader = DataLoader(

@@ -40,7 +40,8 @@ def train(run: Run, batches_from: Batches, reporter: Reporter, device: torch.dev
         start = ModelFolder.find(run.start_model)
         before = _validate(run, placed(load_network(start), device), start.config, 0, reporter)
         run.note(start_scores=before.tally.flat_scores("val") if before else {})
-    torch.backends.cudnn.benchmark = True
+    # Tuning kernels pays only where steps repeat their shapes.
+    torch.backends.cudnn.benchmark = recipe.model.architecture == "glass-fast"
     resumed_at = saved_at = state.seconds
     meter, progress = _Meter(recipe.images_per_step * workers), recipe.progress(state.step, state.seconds)
 
@@ -105,10 +106,10 @@ def _save_checkpoint(run: Run, state: TrainingState) -> float:
 
 def _validate(run: Run, network: Network, config: ModelConfig, step: int, reporter: Reporter) -> Validation | None:
     # Validation's many shapes are not worth tuning kernels for.
-    torch.backends.cudnn.benchmark = False
+    is_tuning, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
     if validation := validate(network, config, run.validation_rows()):
         reporter.validated(step, validation.tally.flat_scores("val"), validation.picture)
-    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.benchmark = is_tuning
     return validation
 
 

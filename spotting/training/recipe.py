@@ -18,6 +18,8 @@ class Recipe:
     model: ModelConfig = field(default_factory=ModelConfig)
     seed: int = 0
     pretrained: str = optional("")
+    borrowed: tuple[str, ...] = optional(())
+    learns: Literal["all", "detector", "reader", "cjk_reader"] = optional("all")
     frozen: tuple[str, ...] = optional(())
 
     steps: int = 0
@@ -68,6 +70,12 @@ class Recipe:
             faults.append("data_weights must be over 0")
         if self.mosaic and "detector" not in self.frozen:
             faults.append('a mosaic leaves words unlabelled, so it needs frozen = ["detector"]')
+        if self.learns != "all" and self.model.architecture != "glass-fast":
+            faults.append("only glass-fast learns one part at a time")
+        if self.learns == "cjk_reader" and not self.model.cjk_charset:
+            faults.append('learns = "cjk_reader" needs model.cjk_charset')
+        if any("=" not in entry for entry in self.borrowed):
+            faults.append("each of borrowed must be PART=MODEL")
         if self.labels == "text" and not self.model.is_one_string:
             faults.append("only mango-plate learns from text alone")
         if faults:

@@ -41,7 +41,7 @@ class Run:
     ) -> "Run":
         """Begin a run, or find it again. Everything that can be checked before training is checked here."""
         shards = tuple(Shards.open(location) for location in data)
-        recipe = replace(recipe, assets=recipe.assets.absolute(), model=_model(recipe.model, start))
+        recipe = replace(recipe, assets=recipe.assets.absolute(), model=_model(recipe, start))
         origin = start.identity if start else None
         purpose = {"recipe": asdict(recipe), "data": [part.identity for part in shards], "from": origin}
         digest = hashlib.sha256(json.dumps(purpose | {"recipe": stated(recipe)}, sort_keys=True).encode()).hexdigest()
@@ -54,7 +54,7 @@ class Run:
             if start:
                 start.copy_to(run.start_model)
             labelled = {character for part in shards for character in part.census.characters} if start else set()
-            added = "".join(sorted(labelled - set(recipe.model.charset)))
+            added = "".join(sorted(labelled - recipe.model.readable - set(recipe.model.charset)))
             run.note(format_version=FORMAT_VERSION, digest=digest, added_characters=added, **purpose)
         elif run.notes()["format_version"] > FORMAT_VERSION:
             raise SpotError(f"{run.folder}: a run from a later release; upgrade spotting")
@@ -128,10 +128,17 @@ class Run:
         files.write_bytes(self._file("run.json"), json.dumps(known | facts, indent=2).encode())
 
 
-def _model(wanted: ModelConfig, start: ModelFolder | None) -> ModelConfig:
+def _model(recipe: Recipe, start: ModelFolder | None) -> ModelConfig:
     """A run from a model has that model's config. No weight depends on how long a text may be, so that can grow."""
+    wanted = recipe.model
     if start is None:
         return wanted
+    is_stated = wanted != ModelConfig() or recipe.name == wanted.architecture
+    if is_stated and wanted.architecture != start.config.architecture:
+        raise SpotError(
+            f"the recipe trains {wanted.architecture}, but --from gives a {start.config.architecture} model; to borrow "
+            "the parts that they share, leave out --from and give --set pretrained=MODEL"
+        )
     if wanted.architecture == start.config.architecture != "mango-r50":
         return replace(start.config, max_length=max(start.config.max_length, wanted.max_length))
     return start.config

@@ -6,11 +6,13 @@ from torch import Tensor
 
 from spotting.errors import SpotError
 from spotting.models import architecture
+from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
 from spotting.models.network import Network, load_network
+from spotting.synth.fonts import FontLibrary
+from spotting.training.new_classes import moved_rows
+from spotting.training.recipe import Recipe
 from spotting.training.run import Run
-
-_UNSEEN_LOGIT = -6.0
 
 
 def starting_network(run: Run, is_resumed: bool) -> Network:
@@ -21,24 +23,40 @@ def starting_network(run: Run, is_resumed: bool) -> Network:
         return network
     if run.start:
         start = ModelFolder.find(run.start_model)
-        network.load_state_dict(_by_character(load_network(start).state_dict(), start.config.charset, network, run))
+        network.load_state_dict(_by_character(load_network(start).state_dict(), start.config, network, recipe))
     elif recipe.pretrained.startswith("timm/"):
         _adopt(network, _imagenet_weights(recipe.pretrained, network), recipe.pretrained)
     elif recipe.pretrained:
-        source = ModelFolder.find(recipe.pretrained)
-        weights = network.adoptable(safetensors.torch.load_file(source.weights))
-        _adopt(network, _by_character(weights, source.config.charset, network, run), recipe.pretrained)
+        _adopt(network, _weights_of(recipe.pretrained, network, recipe), recipe.pretrained)
+    for part, _, model in (entry.partition("=") for entry in recipe.borrowed):
+        weights = _weights_of(model, network, recipe)
+        _adopt(network, {name: tensor for name, tensor in weights.items() if name.startswith(f"{part}.")}, model)
+    if recipe.learns == "reader":
+        # Crops come without the detector's features, so the weights that take them in would go stale.
+        torch.nn.init.zeros_(network.get_parameter("reader.widen.weight"))
     return network
 
 
-def _by_character(weights: dict[str, Tensor], charset: str, network: Network, run: Run) -> dict[str, Tensor]:
-    """Moves the rows of each `class_*` layer to the run's charset. New characters start out never being chosen."""
-    rows = torch.tensor([0, *(charset.find(character) + 1 or -1 for character in run.recipe.model.charset)])
-    moved = {}
+def _weights_of(model: str, network: Network, recipe: Recipe) -> dict[str, Tensor]:
+    source = ModelFolder.find(model)
+    return _by_character(network.adoptable(safetensors.torch.load_file(source.weights)), source.config, network, recipe)
+
+
+def _by_character(
+    weights: dict[str, Tensor], source: ModelConfig, network: Network, recipe: Recipe
+) -> dict[str, Tensor]:
+    """Moves the rows of each `class_*` layer to the recipe's charset, with new rows for new characters."""
+    moved: dict[str, Tensor] = {}
     for name, fresh in network.state_dict().items():
-        if ".class_" in name and name in weights and weights[name].shape[1:] == fresh.shape[1:]:
-            moved[name] = weights[name].float()[rows]
-            moved[name][rows < 0] = _UNSEEN_LOGIT if fresh.ndim == 1 else fresh[rows < 0] * 0.1
+        is_by_class = ".class_" in name and name.endswith(".weight")
+        if not is_by_class or name not in weights or weights[name].shape[1:] != fresh.shape[1:]:
+            continue
+        part, bias = name.partition(".")[0], name.removesuffix("weight") + "bias"
+        known, wanted = source.charset_of(part) or source.charset, recipe.model.charset_of(part)
+        if known != wanted:
+            rows = weights[name].float().flatten(1), weights.get(bias, torch.zeros(len(known) + 1))
+            new_weight, new_bias = moved_rows(*rows, known, wanted, FontLibrary(recipe.assets.fonts))
+            moved |= {name: new_weight.reshape(fresh.shape)} | ({bias: new_bias} if bias in weights else {})
     return weights | moved
 
 

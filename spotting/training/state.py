@@ -20,7 +20,8 @@ class TrainingState:
         self.is_mixed = recipe.precision == "bf16" or (recipe.precision == "auto" and has_fast_bfloat16(device))
         self.network = placed(network, device).train()
         parts = dict(self.network.named_modules())
-        for name in recipe.frozen:
+        others = [name for name, _ in self.network.named_children() if recipe.learns not in ("all", name)]
+        for name in (*recipe.frozen, *others):
             if name not in parts:
                 known = ", ".join(dict(self.network.named_children()))
                 raise SpotError(f"frozen: {recipe.model.architecture} has no part {name!r}; it has {known}")
@@ -30,8 +31,13 @@ class TrainingState:
         self.optimizers = make_optimizers(self.network, recipe, dtype)
         self.step, self.seconds = 0, 0.0
         self._ema = recipe.ema
+        fixed = tuple(f"{name}." for name in (*recipe.frozen, *others))
         self._current, self._averaged = (
-            [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
+            [
+                tensor
+                for name, tensor in module.state_dict().items()
+                if tensor.is_floating_point() and not name.startswith(fixed)
+            ]
             for module in (self.network, self.average)
         )
 

@@ -30,9 +30,9 @@ def train(
     """Train a model, log it to MLflow and register it. Running it again resumes."""
     from spotting import SpotError
     from spotting.io import files
+    from spotting.models.folder import ModelFolder
     from spotting.training.run import Run
     from spotting_jobs.recipe_files import load_recipe
-    from spotting_pipelines.tracking.registry import find_model
 
     if local and (workers or 1) > 1:
         raise SpotError("--local trains in one process; leave out --workers")
@@ -40,7 +40,7 @@ def train(
     run = Run.open(
         load_recipe(recipe, [*budget, *(settings or [])]),
         [*(data or []), *(more_data or [])],
-        find_model(start) if start else None,
+        ModelFolder.find(start) if start else None,
         name,
         storage or os.environ.get("SPOT_STORAGE") or str(files.home()),
     )
@@ -77,7 +77,7 @@ def _note_labels(run: "Run") -> None:
     if added := run.notes().get("added_characters"):
         note(f"The charset gains {len(added):,} characters: {added[:60]!r}")
     labelled = {character for shards in run.data for character in shards.census.characters}
-    if unknown := sorted(labelled - set(run.recipe.model.charset)):
+    if unknown := sorted(labelled - run.recipe.model.readable):
         note(f"Words with characters that the model lacks are not learned as text: {''.join(unknown[:40])!r}")
     for reason, count in run.unlearnable().items():
         note(f"Labels that are {reason}, and are not learned as text: {count:,}")

@@ -18,6 +18,7 @@ class Label:
     polygon: np.ndarray | None  # (points, 2); None for a label that is text alone
     ignore: bool = False
     chars: np.ndarray | None = None  # (characters, 4, 2)
+    caseless: bool = False  # typed in capitals whatever the print; worked out for training, and not stored
 
     def mapped(self, matrix: np.ndarray) -> "Label":
         polygon, chars = (None if part is None else transform(part, matrix) for part in (self.polygon, self.chars))
