@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+from spotting.models.dense.scales import Look
 
 from spotting import RotatedBox
 from spotting.geometry import outlines
@@ -17,7 +18,6 @@ from spotting.geometry.resampling import resized
 from spotting.inference.graph_engine import GraphEngine
 from spotting.io import images
 from spotting.models.dense.outlining import Found
-from spotting.models.dense.scales import Look
 from spotting.models.folder import ModelFolder
 from spotting.models.glass_fast.crops import CROP_MARGINS
 from spotting.models.glass_fast.recognition import Speller

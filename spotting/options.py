@@ -1,7 +1,7 @@
 """Reading options, the same in Python, on the command line and over HTTP."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypedDict
@@ -10,7 +10,7 @@ import numpy as np
 
 from spotting.errors import SpotError
 from spotting.results import Word
-from spotting.text.look_alikes import folding
+from spotting.text.look_alikes import restricted
 
 MIN_SIZE, MAX_SIZE = 64, 8192
 MAX_LEXICON = 1_000_000
@@ -18,7 +18,7 @@ MAX_LEXICON = 1_000_000
 
 class _Model(Protocol):
     @property
-    def charset(self) -> str: ...
+    def readable(self) -> frozenset[str]: ...
     @property
     def min_score(self) -> float: ...
 
@@ -74,7 +74,7 @@ class Options:
         """These options for that model, but for the values that are not None."""
         stated: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
         options = replace(self, **stated) if stated else self
-        if options.characters and not set(options.characters) & set(config.charset):
+        if options.characters and not set(options.characters) & config.readable:
             raise SpotError(f"characters: the model reads none of {options.characters!r}")
         return options
 
@@ -83,7 +83,14 @@ class Options:
 
     def restricted(self, probabilities: np.ndarray, charset: str) -> np.ndarray:
         """(..., classes), where a forbidden character's share goes to an allowed look-alike, or is lost."""
-        return probabilities if self.characters is None else probabilities @ folding(charset, self.characters)
+        return probabilities if self.characters is None else restricted(probabilities, charset, self.characters)
+
+    @property
+    def wishes(self) -> Callable[[str], bool] | None:
+        """Whether the user expects a word, if they have said. It settles the script of letters that look alike."""
+        if self.lexicon is not None:
+            return lambda text: text.casefold() in self._by_folded
+        return None if self.characters is None else set(self.characters).issuperset
 
     def corrected(self, words: list[Word]) -> list[Word]:
         """Strips forbidden punctuation, then takes each word to the nearest in the lexicon, if one is near."""

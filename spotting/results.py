@@ -10,6 +10,7 @@ import numpy as np
 from spotting.errors import ImageError, SpotError
 from spotting.geometry.boxes import RotatedBox, boxes_around, long_sides
 from spotting.geometry.reading_order import into_lines
+from spotting.text.scripts import spaced
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -27,7 +28,7 @@ class Attention:
 
 @dataclass(frozen=True, slots=True)
 class Word:
-    """A word that was read. `score`, from 0 to 1, rises with the chance that the text is right."""
+    """A word that was read. `score`, from 0 to 1, is the chance that the text is right."""
 
     text: str
     score: float
@@ -80,7 +81,7 @@ class Result:
     image_token: str | None = field(default=None, compare=False, repr=False)
 
     def draw(self, image: "Source | None" = None, *, attention: bool = False) -> "Image.Image":
-        """The image with its words outlined, and with MANGO's character attention if asked.
+        """The image with its words outlined, unread text in grey, and with MANGO's character attention if asked.
 
         `image` is needed only for one that was given without a path, and is not among the latest few.
         """
@@ -91,8 +92,9 @@ class Result:
         if image is None and (image := self.path or sources.kept(self.image_token)) is None:
             raise SpotError("the image is no longer in memory; pass it to draw")
         pixels = sources.pixels(image)
+        unread = [Word("", 0.0, region.box, region.polygon) for region in self.unread]
         maps = [(word.attention.masks, word.attention.corners) for word in self.words if attention and word.attention]
-        return drawing.draw(drawing.with_attention(pixels, maps) if maps else pixels, self.words)
+        return drawing.draw(drawing.with_attention(pixels, maps) if maps else pixels, [*unread, *self.words])
 
     def _repr_jpeg_(self) -> bytes | None:
         """A notebook shows this."""
@@ -122,7 +124,7 @@ def arranged(found: list[Word], as_lines: bool) -> dict[str, Any]:
     lines = into_lines([word for word in found if word.text])
     return {
         "words": list(map(joined, lines)) if as_lines else [word for line in lines for word in line],
-        "text": "\n".join(" ".join(word.text for word in line) for line in lines),
+        "text": "\n".join(spaced(word.text for word in line) for line in lines),
         "unread": [Region(word.box, word.polygon) for word in found if not word.text],
     }
 
@@ -134,4 +136,4 @@ def joined(line: list[Word]) -> Word:
     tops, bottoms = zip(*(long_sides(np.array(word.polygon)) for word in line), strict=True)
     polygon = np.concatenate([*tops, np.concatenate(bottoms)[::-1]])
     score = np.average([word.score for word in line], weights=[len(word.text) for word in line])
-    return Word.at(" ".join(word.text for word in line), float(score), polygon)
+    return Word.at(spaced(word.text for word in line), float(score), polygon)

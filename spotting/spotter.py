@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -88,7 +87,7 @@ class Spotter:
         `compiled` puts PyTorch's stages through `torch.compile`, which takes minutes to start.
         `options` are the defaults for `read` and `read_many`: see `spotting.options`.
         """
-        folder = model if isinstance(model, ModelFolder) else _find_folder(os.fspath(model))
+        folder = model if isinstance(model, ModelFolder) else ModelFolder.find(os.fspath(model))
         spotter = cls._on(folder, _Placement(device, threads, compiled))
         spotter.options = Options.of(spotter.config, options)
         spotter.config = replace(spotter.config, min_score=spotter.options.min_score or 0.0)
@@ -219,19 +218,6 @@ def _unpickle(model: str | dict[str, bytes], identity: str, known_as: str, place
     spotter = object.__new__(Spotter)
     vars(spotter).update(vars(shared))
     return spotter
-
-
-def _find_folder(model: str) -> ModelFolder:
-    """Other packages resolve URIs such as `models:/NAME@ALIAS`, so that the library needs no registry's client."""
-    if not (uri := re.match(r"(\w{2,}):/(?!/)", model)):
-        return ModelFolder.find(model)
-    from importlib.metadata import entry_points
-
-    for source in entry_points(group=_MODEL_SOURCES, name=uri[1]):
-        return source.load()(model)
-    if uri[1] == "models":
-        raise SpotError(f"{model}: a registered model needs MLflow; install the full package, spotting")
-    return ModelFolder.find(model)
 
 
 def model_id(folder: ModelFolder) -> str:

@@ -19,12 +19,21 @@ def from_polygons(polygons: list[np.ndarray]) -> np.ndarray:
     outlines = np.empty((len(polygons), 2, RIBS, 2), np.float32)
     quads = [index for index, polygon in enumerate(polygons) if len(polygon) == 4]
     if quads:
-        ends = np.array([polygons[index] for index in quads])[:, [[0, 1], [3, 2]]]
-        outlines[quads] = np.stack([1 - _EVEN, _EVEN], 1) @ ends
+        outlines[quads] = from_quads(np.array([polygons[index] for index in quads]))
     for index, polygon in enumerate(polygons):
         if len(polygon) != 4:
             outlines[index] = [_spread_evenly(side) for side in long_sides(polygon)]
     return outlines
+
+
+def from_quads(quads: np.ndarray) -> np.ndarray:
+    """From each word's four corners, (N, 4, 2)."""
+    return (np.stack([1 - _EVEN, _EVEN], 1) @ quads[:, [[0, 1], [3, 2]]]).astype(np.float32)
+
+
+def corners(outlines: np.ndarray) -> np.ndarray:
+    """(N, 4, 2), in a polygon's order."""
+    return outlines[:, [0, 0, 1, 1], [0, -1, -1, 0]]
 
 
 def _spread_evenly(line: np.ndarray) -> np.ndarray:
@@ -66,6 +75,12 @@ def grown(outlines: np.ndarray, margins: np.ndarray) -> np.ndarray:
     edges = rib_weights(along)[:, None] @ outlines
     outwards = np.stack([-top, bottom], 1)[:, :, None, None]
     return (edges + outwards * (edges[:, 1:] - edges[:, :1])).astype(np.float32)
+
+
+def part(outline: np.ndarray, start: float, end: float, top: float, bottom: float) -> np.ndarray:
+    """The outline of one word's stretch from `u` = start to end, and from `v` = top to bottom."""
+    upper, lower = rib_weights(start + (end - start) * _EVEN) @ outline
+    return np.stack([upper + top * (lower - upper), upper + bottom * (lower - upper)]).astype(np.float32)
 
 
 def misplaced(regions: np.ndarray, margins: np.ndarray, rng: np.random.Generator) -> np.ndarray:

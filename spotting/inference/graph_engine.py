@@ -3,11 +3,11 @@
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-import simplejpeg
 
 from spotting.errors import SpotError
 from spotting.inference.graph_cache import cached
@@ -21,6 +21,7 @@ import openvino  # noqa: E402
 
 # OpenVINO's binding builds its tables on first use, and two threads doing so at once deadlock with the GIL.
 _FIRST_CALL = threading.Lock()
+_RARE = ("cjk_reader",)  # stages that are compiled only when first needed
 
 
 class GraphEngine:
@@ -45,7 +46,12 @@ class GraphEngine:
             stage: graphs.get(stage + preferred, path) for stage, path in graphs.items() if EIGHT_BIT not in stage
         }
         compiler = ThreadPoolExecutor(threads)
-        self._stages = {stage: compiler.submit(self._compile, graph) for stage, graph in chosen.items()}
+        self._stages = {
+            stage: cache(partial(self._compile, graph))
+            if stage in _RARE
+            else compiler.submit(self._compile, graph).result
+            for stage, graph in chosen.items()
+        }
         compiler.shutdown(wait=False)
         self._folder, self._own = folder, threading.local()
 
@@ -58,13 +64,7 @@ class GraphEngine:
         )
 
     def picture(self, image: bytes | np.ndarray) -> np.ndarray:
-        if not isinstance(image, bytes):
-            return image
-        if images.is_plain_jpeg(image):
-            # The same pixels as Pillow's, without its copies. Anything amiss is left to Pillow to read or explain.
-            with suppress(ValueError):
-                return simplejpeg.decode_jpeg(image, strict=True)
-        return images.decode(image)
+        return images.decode(image) if isinstance(image, bytes) else image
 
     def run(self, stage: str, *inputs: np.ndarray) -> list[np.ndarray]:
         requests = vars(self._own)
@@ -76,6 +76,6 @@ class GraphEngine:
 
     def _compiled(self, stage: str) -> openvino.CompiledModel:
         try:
-            return self._stages[stage].result()
+            return self._stages[stage]()
         except (RuntimeError, KeyError) as error:
             raise SpotError(f"{self._folder.path}: its graphs or weights are damaged") from error

@@ -13,6 +13,7 @@ from spotting.models.config import ModelConfig
 from spotting.models.network import Network
 from spotting.options import Options
 from spotting.synth.renderer import Renderer
+from spotting.text.shapes import reads_shapes
 
 _SCENES, _SCENE_SIZE = 24, (512, 384)
 _CLIPPED_SHARE = 1e-5
@@ -36,7 +37,11 @@ def calibrate(network: Network, config: ModelConfig) -> Ranges:
         for name, module in network.named_modules()
         if isinstance(module, nn.Linear | nn.Conv2d)
     ]
-    model, engine, renderer = architecture(config), TorchEngine(network), Renderer()
+    model, engine, renderer = (
+        architecture(config),
+        TorchEngine(network),
+        Renderer(every_script=reads_shapes(config.charset)),
+    )
     for seed in range(_SCENES):
         model.predict(engine, renderer.render(np.random.default_rng(seed), *_SCENE_SIZE).image, Options())
     for hook in hooks:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,8 @@ class TorchEngine:
         self._half = half or (torch.float16 if self._device.type == "cuda" else None)
         self._waiting: list[_Call] = []
         self._queueing, self._running = threading.Lock(), threading.Lock()
+        # cuDNN plans each shape again in every thread, so one thread owns the device.
+        self._owner = ThreadPoolExecutor(1, "device") if self._is_resident else None
 
     @classmethod
     def load(cls, folder: ModelFolder, device: str, **settings: Any) -> "TorchEngine":
@@ -57,25 +59,9 @@ class TorchEngine:
         return engine
 
     def picture(self, image: bytes | np.ndarray) -> Any:
-        if not self._is_resident:
-            return images.decode(image) if isinstance(image, bytes) else image
-        if isinstance(image, bytes):
-            if (decoded := self._jpeg(image)) is not None:
-                return decoded
-            image = images.decode(image)
-        return self._tensor(image)
-
-    def _jpeg(self, content: bytes) -> Tensor | None:
-        """None for all that the usual decoder should read, or explain."""
-        from torchvision.io import ImageReadMode, decode_jpeg
-
-        if not images.is_plain_jpeg(content):
-            return None
-        try:
-            data = torch.frombuffer(bytearray(content), dtype=torch.uint8)
-            return decode_jpeg(data, ImageReadMode.RGB, self._device).permute(1, 2, 0)
-        except RuntimeError:
-            return None
+        """Decoded on the host: torchvision's GPU decoder is shared, and is not safe across threads."""
+        pixels = images.decode(image) if isinstance(image, bytes) else image
+        return self._tensor(pixels) if self._is_resident else pixels
 
     def _tensor(self, array: np.ndarray | Tensor) -> Tensor:
         if isinstance(array, Tensor):
@@ -86,20 +72,27 @@ class TorchEngine:
         call = _Call(stage, [self._tensor(part) for part in inputs], Future())
         with self._queueing:
             self._waiting.append(call)
-        # Whichever thread gets the device runs every call that is waiting.
-        with self._running:
-            if not call.outputs.done():
-                with self._queueing:
-                    calls, self._waiting = self._waiting, []
-                for group in self._groups(calls):
-                    self._run_together(group)
+        if self._owner:
+            self._owner.submit(self._run_waiting)
+        else:
+            self._run_waiting()
         return call.outputs.result()
+
+    def _run_waiting(self) -> None:
+        with self._running:
+            with self._queueing:
+                calls, self._waiting = self._waiting, []
+            for group in self._groups(calls):
+                self._run_together(group)
+
+    def _can_share(self, stage: str) -> bool:
+        """A stage that is not a module takes one image and gives a row for each word."""
+        return self._is_resident and isinstance(getattr(self._network, stage), nn.Module)
 
     def _groups(self, calls: list[_Call]) -> list[list[_Call]]:
         alike: dict[Any, list[list[_Call]]] = defaultdict(list)
         for call in calls:
-            # A stage that is not a module takes one image and gives a row for each word.
-            can_share = self._is_resident and isinstance(getattr(self._network, call.stage), nn.Module)
+            can_share = self._can_share(call.stage)
             groups = alike[(call.stage, *(part.shape[1:] for part in call.inputs)) if can_share else id(call)]
             if not groups or sum(one.inputs[0].numel() for one in (*groups[-1], call)) > _BATCH_ELEMENTS:
                 groups.append([])
@@ -112,6 +105,8 @@ class TorchEngine:
         try:
             with torch.inference_mode(), torch.autocast(self._device.type, self._half, self._half is not None):
                 inputs = [torch.cat(parts) for parts in zip(*(call.inputs for call in calls), strict=True)]
+                is_filled = self._can_share(stage) and stage != "detector"
+                inputs = [_filled(part) for part in inputs] if is_filled else inputs
                 outputs = self._compiled.get(stage, getattr(self._network, stage))(*inputs)
                 outputs = [part if at == kept else part.float().cpu().numpy() for at, part in enumerate(outputs)]
         except BaseException as error:
@@ -119,4 +114,12 @@ class TorchEngine:
                 call.outputs.set_exception(error)
             return
         for call, end, count in zip(calls, np.cumsum(counts).tolist(), counts, strict=True):
-            call.outputs.set_result(outputs if len(calls) == 1 else [part[end - count : end] for part in outputs])
+            call.outputs.set_result(
+                [part[end - count : end] for part in outputs] if self._can_share(stage) else outputs
+            )
+
+
+def _filled(batch: Tensor) -> Tensor:
+    """With its last row repeated up to a power of two, so that the device meets few shapes."""
+    spare = (1 << (len(batch) - 1).bit_length()) - len(batch)
+    return torch.cat([batch, batch[-1:].expand(spare, *batch.shape[1:])])

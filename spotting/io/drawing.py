@@ -6,11 +6,12 @@ from typing import NamedTuple, Protocol
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from spotting.geometry.boxes import translation, upright
 from spotting.geometry.resampling import warp
 from spotting.io import files, images
+from spotting.io.caption_fonts import captioned
 
 _ATTENTION_COLOURS = np.array([(255, 40, 40), (40, 220, 40), (60, 90, 255), (255, 220, 0), (255, 0, 255)])
 
@@ -31,12 +32,12 @@ class Mark(NamedTuple):
 
 
 def draw(image: np.ndarray, words: Iterable[Outlined], longest_side: int | None = None) -> Image.Image:
-    """Outline each word, with its text beside it and a dot on its own top-left corner. Ignored regions are grey."""
+    """Outline each word, with its text beside it and a dot on its top-left corner. Ignored or unread text is grey."""
     marks = []
     for word in words:
         # A label with no position is written in the image's corner.
         polygon = [(0, image.shape[0] / 10)] if word.polygon is None else word.polygon
-        is_ignored = getattr(word, "ignore", False)
+        is_ignored = getattr(word, "ignore", False) or not word.text
         marks.append(Mark(polygon, "", "#a0a0a0") if is_ignored else Mark(polygon, word.text, "#00e65a"))
     return draw_marks(image, marks, longest_side)
 
@@ -46,7 +47,7 @@ def draw_marks(image: np.ndarray, marks: Iterable[Mark], longest_side: int | Non
     if longest_side:
         picture = ImageOps.contain(picture, (longest_side, longest_side))
     scale, unit = picture.width / image.shape[1], max(1, round(min(picture.size) / 350))
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(10 + 3 * unit)
+    pen = ImageDraw.Draw(picture)
     for polygon, text, colour in marks:
         if not (points := [(x, y) for x, y in (np.reshape(polygon, (-1, 2)) * scale).tolist()]):
             continue
@@ -54,7 +55,8 @@ def draw_marks(image: np.ndarray, marks: Iterable[Mark], longest_side: int | Non
         if text:
             pen.circle(points[0], unit + 1, "red")
             corner = (min(x for x, _ in points), min(y for _, y in points))
-            pen.text(corner, " ".join(text.split()), "yellow", font, "ld", stroke_width=1, stroke_fill="black")
+            caption, font = captioned(" ".join(text.split()), 10 + 3 * unit)
+            pen.text(corner, caption, "yellow", font, "ld", stroke_width=1, stroke_fill="black")
     return picture
 
 

@@ -29,7 +29,7 @@ def recoloured(pictures: Tensor, rng: np.random.Generator) -> Tensor:
     return result.clamp_(0, 255)
 
 
-def worn(crops: Tensor, rng: np.random.Generator) -> Tensor:
+def degraded(crops: Tensor, rng: np.random.Generator, blurred_share: float = 0.25) -> Tensor:
     """Recolour word crops, then blur, shade, scratch and add grain to some."""
     count, _, height, width = crops.shape
     generator = torch.Generator(crops.device).manual_seed(int(rng.integers(2**62)))
@@ -45,7 +45,7 @@ def worn(crops: Tensor, rng: np.random.Generator) -> Tensor:
     crops = recoloured(crops, rng)
     softened = F.avg_pool2d(crops, 3, 1, 1, count_include_pad=False)
     crops = crops.lerp(
-        F.avg_pool2d(softened, (3, 5), 1, (1, 2), count_include_pad=False), amounts(0.25, 1.2).clamp(0, 1)
+        F.avg_pool2d(softened, (3, 5), 1, (1, 2), count_include_pad=False), amounts(blurred_share, 1.2).clamp(0, 1)
     )
     # A tone curve after the blur thickens or thins strokes, as over- and under-exposure do.
     crops = 255 * (crops / 255).clamp_(1e-4) ** (amounts(0.25, 0.9) - amounts(0.25, 0.7)).exp()

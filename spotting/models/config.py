@@ -6,21 +6,26 @@ from typing import Literal
 
 from spotting.errors import SpotError
 from spotting.models.settings import optional
+from spotting.text import scripts, shapes
 
-PRINTABLE_ASCII = "".join(map(chr, range(32, 127)))
+_NAMED_CHARSETS = {"<alphabets>": shapes.alphabets_charset, "<cjk>": scripts.cjk_charset}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelConfig:
     architecture: str = "glass-fast"
-    charset: str = PRINTABLE_ASCII
-    """Its order fixes the class numbers."""
+    charset: str = scripts.PRINTABLE_ASCII
+    """Its order fixes the class numbers. `<alphabets>` stands for the shipped glass-fast's."""
+    cjk_charset: str = optional("")
+    """That of glass-fast's second reader, if it has one. `<cjk>` stands for the shipped one's."""
     width: float = 1.0
     """Scales every layer's channels."""
     min_score: float = 0.5
     """Words that score less are dropped."""
+    calibration: tuple[float, ...] = optional(())
+    """Weights that turn glass-fast's raw scores into chances. See `spotting.models.scores`."""
     max_pixels: int = 2_200_000
-    """Larger images are searched at about this size. Words are always cut from the full-size image."""
+    """The first, coarse look at a larger image is about this size."""
     max_length: int = optional(25)
     """The longest text of every architecture but glass-fast, which has no limit. MANGO's L."""
     grid: int = optional(60)
@@ -32,6 +37,12 @@ class ModelConfig:
     """Whether glass-r50's recogniser learns from true boxes and not from proposals, and is validated on them."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "calibration", tuple(self.calibration))
+        for name in ("charset", "cjk_charset"):
+            if named := _NAMED_CHARSETS.get(getattr(self, name)):
+                object.__setattr__(self, name, named())
+        if self.cjk_charset and (self.architecture != "glass-fast" or scripts.CJK_MARK not in self.charset):
+            raise SpotError('a cjk_charset needs glass-fast, with charset = "<alphabets>"')
         if not self.charset or len(set(self.charset)) < len(self.charset):
             raise SpotError("a model's charset must hold characters, each once")
         if min(self.width, self.max_pixels, self.max_length, self.grid) <= 0:
@@ -39,6 +50,14 @@ class ModelConfig:
         is_ablated = (self.features, self.angle_loss, self.true_boxes) != ("fused", "sine-squared", False)
         if is_ablated and self.architecture != "glass-r50":
             raise SpotError(f"features, angle_loss and true_boxes are glass-r50's, not {self.architecture}'s")
+
+    @property
+    def readable(self) -> frozenset[str]:
+        """Every character that its words may hold."""
+        return shapes.readable(self.charset) | shapes.readable(self.cjk_charset)
+
+    def charset_of(self, part: str) -> str:
+        return self.cjk_charset if part == "cjk_reader" else self.charset
 
     @property
     def is_one_string(self) -> bool:

@@ -1,10 +1,8 @@
 """A model on disk: `config.json`, `weights.safetensors` and an ONNX graph for each stage. No pickle."""
 
-import atexit
 import hashlib
 import json
-import shutil
-import tempfile
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +16,7 @@ FORMAT_VERSION = 1
 DEFAULT_MODEL = "glass-fast"
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"
 EIGHT_BIT = ".int8"  # ends the name of a stage's faster, optional graph
+_MODEL_SOURCES = "spotting.model_sources"  # entry points: a URI's scheme, to a function from the URI to a ModelFolder
 SHIPPED = Path(__file__).parent.parent / "weights"
 
 
@@ -27,12 +26,20 @@ class ModelFolder:
 
     @classmethod
     def find(cls, model: str) -> "ModelFolder":
-        """A shipped name or a folder. A remote folder is copied for the life of the process."""
+        """A shipped name, a folder, or a URI such as `models:/NAME@ALIAS`, which another package resolves.
+
+        A remote folder is copied for the life of the process.
+        """
         shipped = sorted(config.parent.name for config in SHIPPED.glob(f"*/{CONFIG}"))
         if model in shipped:
             return cls(SHIPPED / model)
-        if model.startswith("models:/"):
-            raise SpotError(f"{model}: load a registered model with spotting_pipelines.tracking.registry.load_spotter")
+        if uri := re.match(r"(\w{2,}):/(?!/)", model):
+            from importlib.metadata import entry_points
+
+            for source in entry_points(group=_MODEL_SOURCES, name=uri[1]):
+                return source.load()(model)
+            if uri[1] == "models":
+                raise SpotError(f"{model}: a registered model needs MLflow; install the full package, spotting")
         if not all(files.exists(files.join(model, name)) for name in (CONFIG, WEIGHTS)):
             raise SpotError(f"{model}: not a model folder, nor a shipped model ({', '.join(shipped)})")
         if files.is_local(model):
@@ -42,8 +49,9 @@ class ModelFolder:
     @classmethod
     def from_files(cls, contents: dict[str, bytes]) -> "ModelFolder":
         """A temporary folder, from what `contents` gave in another process."""
-        folder = cls(Path(tempfile.mkdtemp(prefix="spot-model-")))
-        atexit.register(shutil.rmtree, folder.path, ignore_errors=True)
+        from spotting.io.scratch import scratch_folder
+
+        folder = cls(scratch_folder())
         for name, content in contents.items():
             (folder.path / Path(name).name).write_bytes(content)
         return folder

@@ -7,6 +7,23 @@ from spotting.data.scenes import Scene
 from spotting.geometry import outlines
 from spotting.geometry.boxes import upright
 from spotting.models import Batch, ctc
+from spotting.text.scripts import STACKED_MARK
+from spotting.text.shapes import to_shapes
+
+SMALLEST_READ = 7  # pixels high; smaller words are only found
+
+
+def is_stacked(label: Label) -> bool:
+    """Whether its characters stand upright in a column, and so lie across the word's direction."""
+    if label.chars is None or label.polygon is None or len(label.polygon) > 4 or len(label.chars) < 2:
+        return False
+    own, word = label.chars[0, 1] - label.chars[0, 0], label.polygon[1] - label.polygon[0]
+    return bool(abs(own @ word) < 0.7 * np.linalg.norm(own) * np.linalg.norm(word))
+
+
+def reading_of(label: Label, charset: str) -> str:
+    """What a reader with these classes should give for the label's outline, laid straight."""
+    return STACKED_MARK * len(label.text) if is_stacked(label) else to_shapes(label.text, charset)
 
 
 def words_to_read(scenes: list[Scene], rng: np.random.Generator, most: int) -> tuple[list[Label], np.ndarray]:
@@ -16,23 +33,24 @@ def words_to_read(scenes: list[Scene], rng: np.random.Generator, most: int) -> t
     """
     chosen = []
     for scene in scenes:
-        legible = rng.permutation(np.flatnonzero(~scene.ignored() & scene.whole_words()))[:most]
+        is_large_enough = outlines.sizes(scene.outlines())[1] >= SMALLEST_READ
+        legible = rng.permutation(np.flatnonzero(~scene.ignored() & scene.whole_words() & is_large_enough))[:most]
         blanks = _blank_places(scene.outlines(), scene.image.shape[1::-1], rng)
         chosen.append([*(scene.labels[index] for index in legible), *(Label("", place) for place in blanks)])
     return [label for labels in chosen for label in labels], owners_of(chosen)
 
 
 def word_targets(labels: list[Label], owners: np.ndarray, charset: str, longest: float = np.inf) -> Batch:
-    """`words.*` for the N words that fit the charset and the length: outlines, owners, classes, lengths, and chars,
-    (N, longest text, 4, 2), which is NaN where characters have no boxes.
+    """`words.*` for the N words that fit the charset and the length: outlines, owners, classes, lengths, caseless,
+    and chars, (N, longest text, 4, 2), which is NaN where characters have no boxes.
     """
-    classes, lengths = ctc.encode([label.text for label in labels], charset)
+    classes, lengths = ctc.encode([reading_of(label, charset) for label in labels], charset)
     known = (lengths >= 0) & (lengths <= longest)
     classes = classes[known, : max(1, lengths[known].max(initial=0))]
     labels = [label for label, fits in zip(labels, known, strict=True) if fits]
     chars = np.full((*classes.shape, 4, 2), np.nan, np.float32)
     for row, label in zip(chars, labels, strict=True):
-        if label.chars is not None and len(label.chars) == len(label.text):
+        if label.chars is not None and len(label.chars) == len(label.text) <= len(row):
             row[: len(label.text)] = label.chars
     nowhere = np.full((4, 2), np.nan)
     regions = outlines.from_polygons([nowhere if label.polygon is None else label.polygon for label in labels])
@@ -41,6 +59,7 @@ def word_targets(labels: list[Label], owners: np.ndarray, charset: str, longest:
         "owners": owners[known],
         "classes": classes,
         "lengths": lengths[known],
+        "caseless": np.array([label.caseless for label in labels], bool),
         "chars": chars,
     }
     return {f"words.{name}": part for name, part in parts.items()}

@@ -8,8 +8,6 @@ from spotting.models.dense import layout
 from spotting.models.layers import FeaturePyramid, Residual, conv
 from spotting.models.network import Stage
 
-CONTEXT = 32  # channels of the global features
-
 
 def detector_stage(eight_bit: tuple[str, ...] = ("stem", "levels", "pyramid")) -> Stage:
     return Stage((torch.zeros(1, 256, 384, 3, dtype=torch.uint8),), ((1, 2),), eight_bit)
@@ -29,7 +27,7 @@ class Detector(nn.Module):
         )
         self.pyramid = FeaturePyramid(widths, head)
         self.fields_output = nn.Conv2d(head, 4 * layout.FIELDS, 1)
-        self.context = nn.Conv2d(head, CONTEXT, 1)
+        self.context = nn.Conv2d(head, layout.CONTEXT, 1)
         assert self.fields_output.bias is not None
         nn.init.normal_(self.fields_output.weight, std=0.01)
         nn.init.constant_(self.fields_output.bias[layout.CORE :: layout.FIELDS], -3.0)

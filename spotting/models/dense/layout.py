@@ -9,6 +9,7 @@ import numpy as np
 
 STRIDE, CELL = 8, 4
 SIZE_MULTIPLE = 16
+CONTEXT = 32  # channels of the global features
 
 CORE = 0  # logit that the cell is in a core
 OFFSET = slice(1, 3)  # to the centre line, in word heights

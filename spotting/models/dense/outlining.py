@@ -3,23 +3,23 @@
 Points and directions are complex numbers, x + iy.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from spotting.geometry.outlines import RIBS, to_polygons
+from spotting.geometry.boxes import upright
+from spotting.geometry.outlines import RIBS, corners, from_quads, to_polygons
 from spotting.models.dense import layout
 from spotting.models.dense.layout import CELL
-from spotting.options import Options
 from spotting.results import Word
 
 _CORE_LOGIT = -0.5
 _LEAST_PEAK = 0.7
 _LEAST_BOW = 0.12  # in word heights; a word that bends less is straight
-_DETECTOR_SAY = 0.3  # the power of the detector's score in a word's score
-_CORNERS = [0, RIBS - 1, RIBS, -1]
+_UPRIGHT = 4.0  # logit
 _POWERS = np.arange(4)
 _STIFFNESS = np.diag([1e-6, 1e-4, 2e-3, 2e-2])
 
@@ -34,19 +34,27 @@ class Found:
     def __getitem__(self, chosen: np.ndarray) -> "Found":
         return Found(self.outlines[chosen], self.curved[chosen], self.scores[chosen], self.certainty[chosen])
 
-    def words(
-        self, regions: np.ndarray, texts: Sequence[str], sureness: np.ndarray, options: Options
-    ) -> dict[int, Word]:
-        """Those that score enough, by index. `regions` are these outlines in the image; `sureness` is the reader's."""
-        scores, polygons = (sureness * self.scores**_DETECTOR_SAY).round(4), to_polygons(regions)
-        texts, words = [text.strip() for text in texts], dict[int, Word]()
-        kept = (scores >= (options.min_score or 0)) & np.array([bool(text) for text in texts])
-        for chosen, points in ((kept & ~self.curved, polygons[:, _CORNERS]), (kept & self.curved, polygons)):
-            if indices := np.flatnonzero(chosen).tolist():
-                words |= dict(
-                    zip(indices, Word.many([texts[at] for at in indices], scores[chosen], points[chosen]), strict=True)
-                )
-        return words
+    @classmethod
+    def joined(cls, several: "list[Found]") -> "Found":
+        return cls(
+            *(np.concatenate([getattr(found, part.name) for found in several]) for part in dataclasses.fields(cls))
+        )
+
+    @classmethod
+    def whole(cls, width: int, height: int) -> "Found":
+        """A picture that is one word or line, and most likely upright."""
+        quad = upright((0, 0), (width, height))[None]
+        return cls(from_quads(quad), np.zeros(1, bool), np.ones(1), np.full(1, _UPRIGHT))
+
+
+def as_words(texts: Sequence[str], scores: np.ndarray, regions: np.ndarray, curved: np.ndarray) -> list[Word]:
+    """A straight word's polygon is its four corners."""
+    words = dict[int, Word]()
+    for chosen, points in ((~curved, corners(regions)), (curved, to_polygons(regions))):
+        if indices := np.flatnonzero(chosen).tolist():
+            made = Word.many([texts[index] for index in indices], scores[chosen], points[chosen])
+            words |= dict(zip(indices, made, strict=True))
+    return [words[index] for index in range(len(texts))]
 
 
 class _Cores:

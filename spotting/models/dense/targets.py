@@ -23,7 +23,9 @@ def detection_targets(scenes: list[Scene], rng: np.random.Generator) -> Batch:
     """
     size, maps, found = scenes[0].image.shape[1::-1], [], []
     for scene in scenes:
-        regions, ignored = scene.outlines(), scene.ignored()
+        # A label with spaces is a line, and does not say where its words are.
+        is_line = np.array([" " in label.text.strip() for label in scene.labels], bool)
+        regions, ignored = scene.outlines(), scene.ignored() | is_line
         maps.append(_maps(regions[~ignored], regions[ignored], size))
         found.append(regions[~ignored])
     anchors, boxes = _anchors(np.concatenate(found), owners_of(found), size, rng)

@@ -1,92 +1,151 @@
-"""Reads the outlines that the detector found, each the right way up."""
+"""Reads outlines: each the right way up, and by the reader of its script."""
 
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 
 from spotting.geometry import outlines
-from spotting.geometry.resampling import Picture, concatenated, straightened
-from spotting.models import Engine, ctc
+from spotting.geometry.resampling import Picture, concatenated, on_host, resized, straightened
+from spotting.models import Engine
+from spotting.models.config import ModelConfig
+from spotting.models.ctc import Reading
 from spotting.models.dense import layout
-from spotting.models.dense.scales import Look
-from spotting.models.glass_fast.crops import (
-    CONTEXT_HEIGHT,
-    CROP_HEIGHT,
-    CROP_MARGINS,
-    CROP_WIDTH,
-    MAX_ASPECT,
-    STEP,
-    spans_of,
-)
-from spotting.models.word_targets import owners_of
+from spotting.models.glass_fast import crops, priors
+from spotting.models.glass_fast.crops import CONTEXT_HEIGHT, CROP_HEIGHT, CROP_MARGINS, CROP_WIDTH, STEP
 from spotting.options import Options
-from spotting.results import Word
+from spotting.text.scripts import CJK_MARK, STACKED_MARK
 
-_MAX_CROPS = 16  # of the base width, in one call of the reader; more would not fit a core's cache
+_MOST_SPANS = 16  # in one call of a reader; more would not fit a core's cache
 _SURE_OF_DIRECTION = 1.5
-_CLEAR, _SURE = 0.85, 0.95  # a detector's score, and the reader's for a crop of half the width
-_ENOUGH_SHORT = 12  # fewer do not pay for another call of the reader
+_PHRASE_ASPECT = 6.0  # for each span, once a crop needs several
+_GAP_SHARE = 0.18  # of the distance from one stacked character to the next
+_LONGEST_COLUMN = 64
+_NEAR_GAP = 0.25  # in word heights
 
 
 @dataclass(frozen=True, slots=True)
-class Speller:
-    """For one full-size image."""
+class Strips:
+    """N outlines to read, each a word or several."""
+
+    regions: np.ndarray  # in the image
+    seen: np.ndarray  # the same, in the picture of the look that found each
+    looks: np.ndarray  # (N,) the number of that look
+    certainty: np.ndarray  # (N,) logit that it reads this way and not upside down
+    gaps: np.ndarray  # (N, most): the `u` of each gap between the words that the detector saw in it, then NaN
+
+    def __getitem__(self, chosen: np.ndarray) -> "Strips":
+        return Strips(
+            self.regions[chosen], self.seen[chosen], self.looks[chosen], self.certainty[chosen], self.gaps[chosen]
+        )
+
+    def at_gaps(self, steps: int) -> np.ndarray:
+        """(N, steps): whether each step of the reader is near a gap."""
+        aspects = np.divide(*outlines.sizes(self.regions))[:, None]
+        margin = CROP_MARGINS[0]
+        places = (np.arange(steps) + 0.5) / steps * (aspects + 2 * margin) - margin  # in word heights
+        return (np.abs(places[:, :, None] - (self.gaps * aspects)[:, None]) < _NEAR_GAP).any(2)
+
+    def turned(self) -> "Strips":
+        return Strips(
+            outlines.turned(self.regions), outlines.turned(self.seen), self.looks, -self.certainty, 1 - self.gaps
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Recognizer:
+    """For one full-size image. `features` holds each look's map; with none, the reader gets zeros."""
 
     engine: Engine
-    charset: str
+    config: ModelConfig
     image: Picture
     options: Options
+    features: list[Picture]
 
-    def read(self, looks: list[Look]) -> list[list[Word]]:
-        """Each look's words. All go through the reader together."""
-        if not looks:
+    def read(self, strips: Strips) -> tuple[list[Reading], np.ndarray]:
+        """Each strip's reading, and whether that is of the strip turned upside down."""
+        readings, is_turned = self._both_ways("reader", strips)
+        if STACKED_MARK not in self.config.charset:
+            return readings, is_turned
+        for index, reading in enumerate(readings):
+            if (count := reading.text.count(STACKED_MARK)) > len(reading.text) / 2:
+                region = strips.regions[index, None]
+                readings[index] = self._column(outlines.turned(region) if is_turned[index] else region, count)
+        routed = np.flatnonzero([CJK_MARK in reading.text for reading in readings])
+        if len(routed) and self.config.cjk_charset:
+            others, is_turned[routed] = self._both_ways("cjk_reader", strips[routed])
+            for index, other in zip(routed.tolist(), others, strict=True):
+                readings[index] = other
+        return readings, is_turned
+
+    def _both_ways(self, stage: str, strips: Strips) -> tuple[list[Reading], np.ndarray]:
+        """The detector sees a word's surroundings and the reader its letters. Where they doubt, try both ways."""
+        readings, is_turned = self._read(stage, strips), np.zeros(len(strips.regions), bool)
+        upside_down = np.array([reading.upside_down for reading in readings])
+        doubtful = np.flatnonzero(strips.certainty - upside_down < _SURE_OF_DIRECTION)
+        if stage == "reader" and self.config.cjk_charset:
+            doubtful = doubtful[np.array([CJK_MARK not in readings[index].text for index in doubtful], bool)]
+        for index, other in zip(doubtful, self._read(stage, strips[doubtful].turned()), strict=True):
+            evidence = strips.certainty[index] + (other.upside_down - upside_down[index]) / 2
+            if evidence + np.log((readings[index].sureness + 0.01) / (other.sureness + 0.01)) < 0:
+                readings[index], is_turned[index] = other, True
+        return readings, is_turned
+
+    def _read(self, stage: str, strips: Strips) -> list[Reading]:
+        if not len(strips.regions):
             return []
-        owners = owners_of([look.regions for look in looks])
-        parts = ((look.regions, look.found.outlines, look.found.certainty, look.found.scores) for look in looks)
-        regions, seen, certainty, scores = map(np.concatenate, zip(*parts, strict=True))
-        widths = spans_of(regions) * CROP_WIDTH
-        # Most short, clear words read as well at half the width. Those unsure or of mixed case are read again.
-        is_short = (np.divide(*outlines.sizes(regions)) <= MAX_ASPECT / 2) & (scores >= _CLEAR)
-        is_short &= is_short.sum() >= _ENOUGH_SHORT
-        texts, sureness, upside_down = self._spell(regions, seen, widths >> is_short, owners, looks)
-        is_mixed = np.array([text[1:] not in (text[1:].lower(), text[1:].upper()) for text in texts])
-        if len(again := np.flatnonzero(is_short & ((sureness < _SURE) | is_mixed))):
-            texts[again], sureness[again], upside_down[again] = self._spell(
-                regions[again], seen[again], widths[again], owners[again], looks
-            )
-        # The detector sees the word's surroundings and the reader its letters. Where they are not sure, try both ways.
-        doubtful = np.flatnonzero(certainty - upside_down < _SURE_OF_DIRECTION)
-        if len(doubtful):
-            turned = outlines.turned(regions[doubtful])
-            others, other_sureness, other_upside_down = self._spell(
-                turned, outlines.turned(seen[doubtful]), widths[doubtful], owners[doubtful], looks
-            )
-            evidence = certainty[doubtful] + (other_upside_down - upside_down[doubtful]) / 2
-            better = evidence + np.log((sureness[doubtful] + 0.01) / (other_sureness + 0.01)) < 0
-            chosen = doubtful[better]
-            texts[chosen], sureness[chosen], regions[chosen] = others[better], other_sureness[better], turned[better]
-        by_look = ((look.found, owners == number) for number, look in enumerate(looks))
-        return [
-            list(found.words(regions[own], texts[own], sureness[own], self.options).values()) for found, own in by_look
-        ]
-
-    def _spell(
-        self, regions: np.ndarray, seen: np.ndarray, widths: np.ndarray, owners: np.ndarray, looks: list[Look]
-    ) -> tuple[np.ndarray, ...]:
-        """Each region's text, how sure that is, and the logit that it is upside down. `seen` is it in its own look."""
-        texts, sureness, upside_down = np.empty(len(regions), object), np.empty(len(regions)), np.empty(len(regions))
-        regions, seen = np.split(outlines.grown(np.concatenate([regions, seen]), CROP_MARGINS), 2)
-        for width in set(widths.tolist()):
-            alike, most = np.flatnonzero(widths == width), _MAX_CROPS * CROP_WIDTH // width
-            for group in (alike[start : start + most] for start in range(0, len(alike), most)):
-                crops = straightened(self.image, regions[group], CROP_HEIGHT, width)
-                contexts = [
-                    straightened(look.features, seen[own] / layout.STRIDE, CONTEXT_HEIGHT, width // STEP)
-                    for number, look in enumerate(looks)
-                    if len(own := group[owners[group] == number])
-                ]
-                probabilities, upside_down[group] = self.engine.run("reader", crops, concatenated(contexts))
-                texts[group], sureness[group] = ctc.decode(
-                    self.options.restricted(probabilities, self.charset), self.charset
+        aspect = crops.span_aspect(self.config.charset_of(stage))
+        spans = crops.spans_of(strips.regions, aspect)
+        spans = np.where(spans > 1, crops.spans_of(strips.regions, min(aspect, _PHRASE_ASPECT)), spans)
+        regions, readings = outlines.grown(strips.regions, CROP_MARGINS), dict[int, Reading]()
+        for count in set(spans.tolist()):
+            for members in batched(np.flatnonzero(spans == count).tolist(), _MOST_SPANS // count):
+                group, width = np.array(members), count * CROP_WIDTH
+                cuts = straightened(self.image, regions[group], CROP_HEIGHT, width)
+                context = self._context(strips[group], width // STEP) if stage == "reader" else None
+                readings |= dict(
+                    zip(members, self._run(stage, cuts, context, strips[group].at_gaps(width // STEP)), strict=True)
                 )
-        return texts, sureness, upside_down
+        return [readings[index] for index in range(len(spans))]
+
+    def _context(self, strips: Strips, steps: int) -> Picture | None:
+        """(N, 4, steps, channels): the detector's features along each strip. Strips are in order of their looks."""
+        if not self.features:
+            return None
+        seen = outlines.grown(strips.seen, CROP_MARGINS) / layout.STRIDE
+        parts = (
+            straightened(self.features[look], seen[strips.looks == look], CONTEXT_HEIGHT, steps)
+            for look in np.unique(strips.looks)
+        )
+        return concatenated(list(parts))
+
+    def _run(self, stage: str, cuts: Picture, context: Picture | None, at_gaps: np.ndarray) -> list[Reading]:
+        if context is None and stage == "reader":
+            context = np.zeros((len(cuts), CONTEXT_HEIGHT, cuts.shape[2] // STEP, layout.CONTEXT), np.float32)
+        probabilities, upside_down = self.engine.run(stage, *(part for part in (cuts, context) if part is not None))
+        charset = self.config.charset_of(stage)
+        return priors.decode(self.options.restricted(probabilities, charset), charset, upside_down, at_gaps)
+
+    def _column(self, region: np.ndarray, count: int) -> Reading:
+        """Stacked characters are cut out upright and laid in a row. The count may be out by one, so three are tried."""
+        counts = [number for number in (count, count - 1, count + 1) if 1 < number <= _LONGEST_COLUMN]
+        readings = []
+        for number in counts:
+            row = self._row(region, number)
+            no_gaps = np.zeros((1, row.shape[2] // STEP), bool)
+            [reading] = self._run("reader", row, None, no_gaps)
+            if CJK_MARK in reading.text and self.config.cjk_charset:
+                [reading] = self._run("cjk_reader", row, None, no_gaps)
+            readings.append(reading := reading.as_one_word())
+            if reading.sureness > 0.8 and len(reading.text) == number:
+                return reading
+        return max(readings, key=lambda reading: reading.sureness, default=Reading((), 0.0, 0.0))
+
+    def _row(self, region: np.ndarray, count: int) -> np.ndarray:
+        """(1, 32, W, 3), from the outline of a column, (1, 2, RIBS, 2)."""
+        edges = (np.arange(count + 1) - _GAP_SHARE / 4) / (count - _GAP_SHARE / 2)
+        right, left = outlines.rib_weights(edges) @ region[0]  # (count + 1, 2) each
+        cells = outlines.from_quads(np.stack([left[:-1], right[:-1], right[1:], left[1:]], 1))
+        cuts = on_host(straightened(self.image, cells, CROP_HEIGHT, CROP_HEIGHT))
+        spans = int(crops.spans_for(np.array(count), crops.span_aspect(self.config.cjk_charset)))
+        return resized(np.hstack(list(cuts)), spans * CROP_WIDTH, CROP_HEIGHT)[None]

@@ -1,65 +1,72 @@
-"""Which words the reader practises on in a step, with boxes as imperfect as the detector's."""
+"""Which of a batch's words a reader learns from in a step, with boxes as imperfect as the detector's."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from spotting.geometry import outlines
 from spotting.models.glass_fast import crops
-from spotting.models.sampling import to_device
+from spotting.models.glass_fast.phrases import TURNED_SHARE
 
-_TURNED_SHARE = 0.07
 _FEWEST = 4  # batch norm needs several
+_WIDE_SHARE, _WIDE_SPANS = 0.375, (2, 3, 4, 6, 8, 12, crops.MAX_SPANS)
+_MOST_REPEATS = 2  # of a wide crop, at full weight
 
 
 @dataclass(frozen=True, slots=True)
-class Practice:
-    """N words to read at one crop width. Those that are `turned` are cut upside down, and only that is learned."""
+class Transcripts:
+    """What N crops say. Those that are `turned` are cut upside down, and only that is learned from them."""
+
+    classes: np.ndarray  # (N, longest)
+    lengths: np.ndarray
+    turned: np.ndarray
+    caseless: np.ndarray
+
+    @classmethod
+    def of(cls, batch: dict[str, Tensor]) -> "Transcripts":
+        return cls(*(batch[f"words.{name}"].numpy() for name in ("classes", "lengths", "turned", "caseless")))
+
+
+@dataclass(frozen=True, slots=True)
+class WordBatch:
+    """N words to read at one crop width, and the image that each is in."""
 
     regions: np.ndarray
     owners: np.ndarray
-    classes: np.ndarray
-    lengths: np.ndarray
-    turned: np.ndarray
     width: int
+    transcripts: Transcripts
+    weight: float  # of its loss
 
 
-def choose_practice(batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> Practice:
-    """Always fills `words` crops of the base width, repeating words if need be, so that shapes stay few."""
-    regions, owners, classes, lengths = (
-        batch[f"words.{name}"].numpy() for name in ("outlines", "owners", "classes", "lengths")
-    )
+def sample_words(
+    batch: dict[str, Tensor], prefix: str, charset: str, words: int, rng: np.random.Generator
+) -> list[WordBatch]:
+    """Crops of one span and crops of one greater width, as far as there are such words, with `words` spans in all.
+
+    Words are repeated to fill each part, so that shapes stay few.
+    """
+    names = ("outlines", "owners", "classes", "lengths", "caseless")
+    regions, owners, classes, lengths, caseless = (batch[f"{prefix}.{name}"].numpy() for name in names)
     if not len(regions):
         # Ignored text covers everything. One flat pixel still gives each weight a gradient.
         regions, classes = np.zeros((1, 2, outlines.RIBS, 2), np.float32), np.zeros((1, 1), np.int32)
-        owners, lengths = np.zeros(1, np.int64), np.zeros(1, np.int32)
-    spans = int(rng.choice(crops.spans_of(regions)))
-    aspects = np.divide(*outlines.sizes(regions)) / crops.MAX_ASPECT
-    suits = (aspects > 0.55 * (spans - 1)) & ((aspects < 1.2 * spans) | (spans == crops.MAX_SPANS))
-    chosen = np.resize(rng.permutation(np.flatnonzero(suits)), max(_FEWEST, words // spans))
-    regions, turned = (
-        outlines.misplaced(regions[chosen], crops.CROP_MARGINS, rng),
-        rng.random(len(chosen)) < _TURNED_SHARE,
-    )
-    regions[turned] = outlines.turned(regions[turned])
-    return Practice(regions, owners[chosen], classes[chosen], lengths[chosen], turned, spans * crops.CROP_WIDTH)
+        owners, lengths, caseless = np.zeros(1, np.int64), np.zeros(1, np.int32), np.zeros(1, bool)
+    needed = np.divide(*outlines.sizes(regions)) / crops.span_aspect(charset)
+    is_wide = ~crops.suits(needed, 1)
+    shares = {} if is_wide.all() else {1: 1 - _WIDE_SHARE}
+    if is_wide.any():
+        drawn = min(rng.choice(needed[is_wide]), crops.MAX_SPANS)
+        shares[min(spans for spans in _WIDE_SPANS if spans >= drawn)] = _WIDE_SHARE
 
-
-def spelling_loss(logits: Tensor, practice: Practice) -> Tensor:
-    """CTC over `logits` (N, steps, classes). A text too long for its crop adds nothing."""
-    count, steps, _ = logits.shape
-    lengths = np.minimum(practice.lengths, steps).astype(np.int64)
-    each = F.ctc_loss(
-        logits.float().log_softmax(2).transpose(0, 1),
-        to_device(practice.classes[:, :steps].astype(np.int64), logits),
-        torch.full((count,), steps),
-        torch.from_numpy(lengths),
-        reduction="none",
-        zero_infinity=True,
-    )
-    # Between a word's loss and a letter's: neither long words nor single letters dominate.
-    weights = (~practice.turned & (practice.lengths <= steps)) / np.sqrt(np.maximum(lengths, 2))
-    return (each * to_device(weights.astype(np.float32), logits)).mean()
+    samples = []
+    for spans, share in shares.items():
+        suitable = np.flatnonzero(crops.suits(needed, spans))
+        chosen = np.resize(rng.permutation(suitable), max(_FEWEST, int(words * share) // spans))
+        placed = outlines.misplaced(regions[chosen], crops.CROP_MARGINS, rng)
+        turned = rng.random(len(chosen)) < TURNED_SHARE
+        placed[turned] = outlines.turned(placed[turned])
+        transcripts = Transcripts(classes[chosen], lengths[chosen], turned, caseless[chosen])
+        weight = share * min(1.0, _MOST_REPEATS * len(suitable) / len(chosen)) if spans > 1 else share
+        samples.append(WordBatch(placed, owners[chosen], spans * crops.CROP_WIDTH, transcripts, weight))
+    return samples

@@ -7,7 +7,7 @@ import numpy as np
 
 from spotting.data.scenes import Scene
 from spotting.geometry import outlines
-from spotting.geometry.boxes import RotatedBox, axes
+from spotting.geometry.boxes import RotatedBox, axes, upright
 from spotting.geometry.resampling import Picture, padded, resized
 from spotting.models import Batch, Engine, ctc
 from spotting.models.config import ModelConfig
@@ -60,6 +60,8 @@ class GlassR50:
     ) -> list[Word]:
         """With `true_polygons`, their boxes are read in place of the detector's, as in the paper's table 6."""
         size, charset = np.array(image.shape[1::-1]), self._config.charset
+        if options.cropped:
+            true_polygons = [upright((0, 0), size)]
         scale = options.size / size.max() if options.size else self._config.search_scale(*size.tolist())
         small = np.maximum((size * scale).round().astype(int), 1)
         picture = padded(resized(image, *small.tolist()), _SIZE_MULTIPLE)

@@ -11,7 +11,8 @@ from spotting.geometry.resampling import coverage
 from spotting.models import augmentation
 from spotting.models.config import ModelConfig
 from spotting.models.dense import layout
-from spotting.models.dense.detector import CONTEXT, Detector, detector_stage
+from spotting.models.dense.detector import Detector, detector_stage
+from spotting.models.dense.layout import CONTEXT
 from spotting.models.mango import plate
 from spotting.models.mango.glyphs import Glyphs
 from spotting.models.mango.heads import Reader, instance_logits
@@ -65,7 +66,7 @@ class PlateNetwork(Network):
         corners, guesses = plate.windows_on(boxes)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
             pictures = straightened(images, owners, outlines.from_polygons(list(corners)), *plate.WINDOW[::-1].tolist())
-            pictures = augmentation.worn(pictures, rng).contiguous(memory_format=torch.channels_last)
+            pictures = augmentation.degraded(pictures, rng).contiguous(memory_format=torch.channels_last)
         origin, zoom = corners[:, None, None, 0], (plate.WINDOW / (corners[:, 2] - corners[:, 0]))[:, None, None]
         cells = np.tile(plate.WINDOW / 2, (len(owners), 1, 1))
         placed = (truths - origin) * zoom

@@ -9,10 +9,10 @@ from spotting.geometry import outlines
 from spotting.geometry.boxes import transform
 from spotting.geometry.packing import packed
 from spotting.geometry.resampling import Picture, assembled, on_host, turned
-from spotting.models import Engine
+from spotting.models import Engine, scores
 from spotting.models.config import ModelConfig
-from spotting.models.dense import scales
-from spotting.models.dense.outlining import Found
+from spotting.models.dense import search
+from spotting.models.dense.outlining import Found, as_words
 from spotting.models.dense.targets import cores
 from spotting.models.mango import grid
 from spotting.models.mango.windows import Windows, stride_of
@@ -24,16 +24,21 @@ _POSITIONS = 4096  # of windows, in one call of the reader
 _LEVEL = 25  # degrees within which text counts as level
 _HALO = np.array([16, 16])  # pixels around a window that its features mostly come from
 _BLOCK = 8
+_CROP_HEIGHT, _CROP_WIDTH = 32, 1024  # that a picture of one word is fitted into
 
 
 def predict(engine: Engine, config: ModelConfig, image: Picture, options: Options) -> list[Word]:
     """Attention is learned on text that is near level, so an image whose text is not is also read turned."""
 
-    def read(picture: Picture, first: scales.Look, fields: np.ndarray) -> list[Word]:
-        seen = scales.all_looks(engine, picture, first, fields)
-        return scales.merged([read_look(engine, config, options, look) for look in seen])
+    def read(picture: Picture, first: search.Look, fields: np.ndarray) -> list[Word]:
+        seen = search.all_looks(engine, picture, first, fields)
+        return search.merged([read_look(engine, config, options, look) for look in seen])
 
-    first, fields = scales.first_look(engine, config, image, options)
+    if options.cropped:
+        look, _ = search.look_at(engine, image, min(_CROP_HEIGHT / image.shape[0], _CROP_WIDTH / image.shape[1]))
+        found, whole = Found.whole(*look.picture.shape[1::-1]), Found.whole(*image.shape[1::-1])
+        return read_look(engine, config, options, replace(look, found=found, regions=whole.outlines))
+    first, fields = search.first_look(engine, config, image, options)
     angle = _stray_angle(first.found)
     words = read(image, first, fields)
     # Turning a long strip by other than quarters would need a vast canvas.
@@ -42,8 +47,8 @@ def predict(engine: Engine, config: ModelConfig, image: Picture, options: Option
     level, matrix = turned(on_host(image), -angle)
     level = engine.picture(level)
     scale = max(first.picture.shape[:2]) / max(image.shape[:2])
-    again = read(level, *scales.look_at(engine, level, scale))
-    return scales.merged([words, [_mapped(word, np.linalg.inv(matrix)) for word in again]])
+    again = read(level, *search.look_at(engine, level, scale))
+    return search.merged([words, [_mapped(word, np.linalg.inv(matrix)) for word in again]])
 
 
 def _stray_angle(found: Found) -> float | None:
@@ -61,7 +66,7 @@ def _mapped(word: Word, matrix: np.ndarray) -> Word:
     return replace(Word.at(word.text, word.score, transform(np.array(word.polygon), matrix)), attention=attention)
 
 
-def read_look(engine: Engine, config: ModelConfig, options: Options, look: scales.Look) -> list[Word]:
+def read_look(engine: Engine, config: ModelConfig, options: Options, look: search.Look) -> list[Word]:
     regions, size, stride = look.found.outlines, np.array(look.picture.shape[1::-1]), stride_of(config.architecture)
     cells = grid.occupied(cores(regions), grid.cell_size(config.grid, *size), VOTES)
     windows = Windows.around(regions, stride, -(-size // stride))
@@ -75,7 +80,11 @@ def read_look(engine: Engine, config: ModelConfig, options: Options, look: scale
         texts, sureness = grid.vote(
             options.restricted(probabilities, config.charset), cells.ratios[group], config.charset
         )
-        for at, word in look.found[group].words(look.regions[group], texts, sureness, options).items():
+        found, stripped = look.found[group], [text.strip() for text in texts]
+        read = as_words(stripped, scores.raw_scores(sureness, found.scores), look.regions[group], found.curved)
+        for at, word in enumerate(read):
+            if not (word.text and options.keeps(word)):
+                continue
             width, height = windows.sizes[index := group[at]]
             place = _to_image(corners[index], regions[index, None], look.regions[index, None])
             attention = Attention(masks[at, : len(texts[at]), :height, :width].copy(), place)
@@ -84,7 +93,7 @@ def read_look(engine: Engine, config: ModelConfig, options: Options, look: scale
 
 
 def _to_image(points: np.ndarray, seen: np.ndarray, placed: np.ndarray) -> np.ndarray:
-    """A look only scales and moves a word, so its outline in the picture and in the image gives the mapping."""
+    """A look only search and moves a word, so its outline in the picture and in the image gives the mapping."""
     scale = outlines.sizes(placed)[0] / outlines.sizes(seen)[0]
     return (points - seen.mean((0, 1, 2))) * scale + placed.mean((0, 1, 2))
 

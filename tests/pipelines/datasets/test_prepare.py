@@ -15,7 +15,7 @@ from spotting.data.labels.items import Source
 from spotting.data.scenes import Scene
 from spotting.data.shards import MANIFEST, REJECTS, Shards
 from spotting.io import archives, files, tables
-from spotting.models.config import PRINTABLE_ASCII
+from spotting.text.scripts import PRINTABLE_ASCII
 from spotting_pipelines.datasets.inspect import sample_picture, summarise
 from spotting_pipelines.datasets.prepare import prepare
 from spotting_pipelines.datasets.synth import synth

@@ -1,9 +1,11 @@
-"""Where the detector looks, on any engine.
+"""Where the detector looks, and at what size, on any engine.
 
-The detector is at its best on words 25 to 70 pixels high. After a first look at the whole image,
-it looks closer at what seemed small, and from further away if anything seemed large.
+The detector is at its best on words 25 to 70 pixels high. A coarse look at the whole image tells where text is and
+how high, even where it is too small to outline. What seemed small is then looked at closer, and what seemed large
+from further away.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,15 +16,17 @@ from spotting.geometry.boxes import shapes
 from spotting.geometry.resampling import Picture, assembled, padded, resized
 from spotting.models import Engine
 from spotting.models.config import ModelConfig
-from spotting.models.dense import close_ups, layout
+from spotting.models.dense import layout
+from spotting.models.dense.close_ups import LEEWAY, CloseUps
 from spotting.models.dense.outlining import Found, find_outlines
 from spotting.options import Options
 from spotting.results import Word
 
 _TILE, _TILE_MARGIN = 2560, 256
 _FIRST_LOOK = 0.9  # most of the time goes here, and the closer look makes up most of what is lost
-_LARGE, _DISTANCE = 72.0, 0.4  # a word height in the first look, and how much smaller the distant look is
-_LEEWAY = 1.3  # looks measure a word differently, so each also takes words a little outside its own range
+_LEAST_SCALE = 0.25  # at which the smallest legible text still leaves a hint
+_LARGE, _DISTANCE = 72.0, 0.4  # a word height in a look, and how much smaller the next look is
+_FARTHEST = 224  # the longer side of the look that finds a word which fills the frame
 _LENGTH_SAY = 0.25  # the power of a word's length when two looks disagree
 
 
@@ -39,29 +43,33 @@ class Look:
 def first_look(engine: Engine, config: ModelConfig, image: Picture, options: Options) -> tuple[Look, np.ndarray]:
     """The look at the whole image, and the detector's fields."""
     height, width = image.shape[:2]
-    scale = options.size / max(width, height) if options.size else _FIRST_LOOK * config.search_scale(width, height)
-    return look_at(engine, image, scale)
+    if options.size:
+        return look_at(engine, image, options.size / max(width, height))
+    return look_at(engine, image, max(_FIRST_LOOK * config.search_scale(width, height), _LEAST_SCALE))
 
 
-def all_looks(engine: Engine, image: Picture, first: Look, fields: np.ndarray) -> list[Look]:
+def all_looks(engine: Engine, image: Picture, first: Look, fields: np.ndarray) -> Iterator[Look]:
     """The first look and those that it calls for, each with the words that it answers for."""
-    scale = _scale_of(first.picture, image)
-    closer, heights = close_ups.close_ups(image, fields, scale), _heights(first.found)
-    own = np.ones(len(heights), bool)
-    if closer is not None:
-        own = (heights >= close_ups.SMALL) | (closer.owner_of(first.regions) < 0)
-    looks = _kept(first, own)
-
-    if closer is not None:
-        fields, features = _detect(engine, closer.picture)
+    close_ups = CloseUps(image, fields, _scale_of(first.picture, image))
+    yield from _kept(first, ~close_ups.takes_over(first.regions))
+    for close_up in close_ups:
+        fields, features = _detect(engine, close_up.picture)
         found = find_outlines(fields)
-        regions, own = closer.to_image(found.outlines)
-        own &= _heights(found) / close_ups.ZOOM < close_ups.SMALL * _LEEWAY
-        looks += _kept(Look(closer.picture, features, found, regions), own)
-    if (heights > _LARGE).any():
-        distant, _ = look_at(engine, image, float(scale.mean()) * _DISTANCE, first.picture)
-        looks += _kept(distant, _heights(distant.found) / _DISTANCE > _LARGE / _LEEWAY)
-    return looks
+        regions, own = close_ups.to_image(close_up, found.outlines)
+        yield from _kept(Look(close_up.picture, features, found, regions), own)
+    yield from _distant_looks(engine, image, first)
+
+
+def _distant_looks(engine: Engine, image: Picture, nearer: Look) -> Iterator[Look]:
+    """Each is further away, while words still seem large. Letters that fill the frame may not seem words at all."""
+    has_words = len(nearer.regions) > 0
+    while (side := max(nearer.picture.shape[:2])) > _FARTHEST:
+        if has_words and not (_heights(nearer.found) > _LARGE).any():
+            return
+        distance = _DISTANCE if has_words else _FARTHEST / side
+        nearer, _ = look_at(engine, image, side * distance / max(image.shape[:2]), nearer.picture)
+        yield from _kept(nearer, _heights(nearer.found) / distance > _LARGE / LEEWAY)
+        has_words = True
 
 
 def _kept(look: Look, own: np.ndarray) -> list[Look]:
@@ -101,10 +109,10 @@ def merged(looks: list[list[Word]]) -> list[Word]:
 
 
 def _detect(engine: Engine, picture: Picture) -> list[Picture]:
-    """The detector's maps, (h, w, channels). A long picture goes in tiles, whose maps are joined: no word is cut."""
+    """The detector's maps, (h, w, channels). A large picture goes in tiles, whose maps are joined: no word is cut."""
     height, width = picture.shape[:2]
     axis = int(width > height)
-    if (length := picture.shape[axis]) <= _TILE or min(height, width) > _TILE:
+    if (length := picture.shape[axis]) <= _TILE:
         whole = padded(picture, layout.SIZE_MULTIPLE)
         maps = [part[0].swapaxes(0, 1).swapaxes(1, 2) for part in engine.run("detector", whole[None])]
         strides = [len(whole) // len(part) for part in maps]

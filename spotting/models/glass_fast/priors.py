@@ -1,0 +1,38 @@
+"""What is known besides a crop's pixels, weighed into the reader's probabilities, (N, steps, classes)."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from spotting.models import ctc
+from spotting.models.ctc import Reading
+from spotting.text.scripts import MARKS, STACKED_MARK
+
+_SPACE_ODDS = 10.0  # where the detector saw a gap
+_FOREIGN_ODDS = 0.1  # of a letter outside ASCII, among words that surely have none
+_SURE = 0.6
+
+
+def decode(probabilities: np.ndarray, charset: str, upside_down: np.ndarray, at_gaps: np.ndarray) -> list[Reading]:
+    """`at_gaps` is (N, steps). A blurred English word would often gain an accent, so those need a sure example."""
+    if (space := ctc.classes_of(charset).get(" ")) and at_gaps.any():
+        probabilities = probabilities.copy()
+        spaces = probabilities[..., space][at_gaps]
+        probabilities[at_gaps] /= (1 + spaces * (_SPACE_ODDS - 1))[:, None]
+        probabilities[..., space][at_gaps] *= _SPACE_ODDS
+    if STACKED_MARK in charset:
+        weighed = probabilities * _odds_among_ascii(charset)
+        readings = ctc.decode_words(weighed / np.maximum(weighed.sum(2, keepdims=True), 1e-9), charset, upside_down)
+        tokens = (token for reading in readings for token in reading.tokens)
+        if not any(token.sureness > _SURE and any(map(_is_foreign, token.text)) for token in tokens):
+            return readings
+    return ctc.decode_words(probabilities, charset, upside_down)
+
+
+def _is_foreign(character: str) -> bool:
+    return not character.isascii() and (character.isalpha() or character in MARKS)
+
+
+@lru_cache(maxsize=8)
+def _odds_among_ascii(charset: str) -> np.ndarray:
+    return np.array([1, *(_FOREIGN_ODDS if _is_foreign(character) else 1 for character in charset)], np.float32)

@@ -1,0 +1,33 @@
+"""A word's score: the chance that it is right."""
+
+import numpy as np
+
+from spotting.text.scripts import UNSPACED
+
+_DETECTOR_SAY = 0.3  # the power of the detector's score
+_UNSPACED_WORD = 2  # characters
+
+
+def as_a_word(sureness: float, text: str) -> tuple[float, int]:
+    """The reader's sureness, and a length. A run without spaces has no end, so it counts as a word's worth of it."""
+    unspaced = len(UNSPACED.findall(text))
+    if unspaced <= _UNSPACED_WORD:
+        return sureness, len(text)
+    share = _UNSPACED_WORD / unspaced
+    return sureness**share, round(len(text) * share)
+
+
+def raw_scores(sureness: np.ndarray, detected: np.ndarray) -> np.ndarray:
+    """From the reader's and the detector's confidence. These rank words of one length, but fall as words grow."""
+    return sureness * detected**_DETECTOR_SAY
+
+
+def terms(raw: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """(N, 5): what a model's `calibration` weighs to give each word's logit of being right."""
+    raw = raw.clip(1e-4, 0.999)
+    logits, log_lengths = np.log(raw / (1 - raw)), np.log(np.maximum(lengths, 1))
+    return np.stack([np.ones_like(logits), logits, log_lengths, logits * log_lengths, lengths == 1], 1)
+
+
+def calibrated(raw: np.ndarray, lengths: np.ndarray, calibration: tuple[float, ...]) -> np.ndarray:
+    return 1 / (1 + np.exp(-(terms(raw, lengths) * calibration).sum(1))) if calibration else raw
