@@ -25,6 +25,7 @@ for command in (
     reading.read,
     lakes.score,
     lakes.search,
+    lakes.convert,
     data.prepare,
     data.synth,
     data.inspect,

@@ -7,7 +7,7 @@ import tarfile
 import threading
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
@@ -24,7 +24,8 @@ MAX_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, 2**30
 _TAR = r"\.(?:tar|tgz|tbz2|txz|tar\.(?:gz|bz2|xz|zst))"
 ARCHIVE_ENDING = rf"(?:{_TAR}|\.zip)"
 PAGE_ENDING = r"#page=([0-9]{1,9})$"
-_DOCUMENT_EXTENSIONS = ("pdf", "tif", "tiff")
+DOCUMENT_EXTENSIONS = ("pdf", "tif", "tiff")
+_NO_SUCH_MEMBER = "no such image in the archive"
 _NESTED = "an archive inside an archive is not opened"
 
 _is_tar, _is_archive = (re.compile(f"{ending}$", re.IGNORECASE).search for ending in (_TAR, ARCHIVE_ENDING))
@@ -69,7 +70,7 @@ def is_archive(path: str) -> bool:
 
 def is_container(path: str) -> bool:
     """By its name alone."""
-    return files.extension(path) in _DOCUMENT_EXTENSIONS or is_archive(path)
+    return files.extension(path) in DOCUMENT_EXTENSIONS or is_archive(path)
 
 
 def holds_images(path: str) -> bool:
@@ -142,19 +143,30 @@ def content_of(ref: ImageRef) -> bytes:
     if ref.member is None:
         return images.fetch(ref.file.path, ref.file.size)
     if is_tar(ref.file.path):
-        for found in _tar_members(ref.file, lambda _: None, lambda other: other.member == ref.member):
-            if found.member == ref.member:
-                return content_of(found)
-    else:
-        with _archive_faults(ref.file):
-            archive, members = _open_zip(ref.file)
-            if info := members.get(ref.member):
-                images.require_size(info.file_size)
-                if info.flag_bits & 1:
-                    raise ImageError("the archive's member is encrypted")
-                with archive.open(info) as member:
-                    return member.read(info.file_size + 1)
-    raise ImageError("no such image in the archive")
+        return content_of(next(fetch_members(ref.file, [ref.member])))
+    with _archive_faults(ref.file):
+        archive, members = _open_zip(ref.file)
+        if not (info := members.get(ref.member)):
+            raise ImageError(_NO_SUCH_MEMBER)
+        images.require_size(info.file_size)
+        if info.flag_bits & 1:
+            raise ImageError("the archive's member is encrypted")
+        with archive.open(info) as member:
+            return member.read(info.file_size + 1)
+
+
+def fetch_members(tar: Entry, names: Iterable[str]) -> Iterator[ImageRef]:
+    """These members with their content or their error, in the tar's order and in one pass."""
+    wanted, fault = set(names), _NO_SUCH_MEMBER
+    for ref in contents(tar, is_wanted=lambda ref: ref.member in wanted):
+        if ref.member is None:
+            fault = ref.error or fault
+        elif ref.member in wanted:
+            wanted.remove(ref.member)
+            yield ref
+        if not wanted:
+            return
+    yield from (ImageRef(tar, name, error=fault) for name in sorted(wanted))
 
 
 @contextmanager
@@ -182,11 +194,11 @@ class _Members:
         return name if self._seen[name] == 1 else f"{name}#copy={self._seen[name]}"
 
 
-class _WholeHeader(tarfile.TarInfo):
+class WholeHeader(tarfile.TarInfo):
     """tarfile takes a cut or damaged header for the end of the archive, which would lose the rest in silence."""
 
     @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> "_WholeHeader":
+    def fromtarfile(cls, archive: tarfile.TarFile) -> "WholeHeader":
         try:
             return super().fromtarfile(archive)
         except tarfile.HeaderError as error:
@@ -199,7 +211,7 @@ def _tar_members(entry: Entry, skip: Skip, is_wanted: Callable[[ImageRef], bool]
     members = _Members(entry)
     with _archive_faults(entry), files.open_file(entry) as file:
         try:
-            archive = tarfile.open(fileobj=file, mode="r:*", tarinfo=_WholeHeader)  # noqa: SIM115
+            archive = tarfile.open(fileobj=file, mode="r:*", tarinfo=WholeHeader)  # noqa: SIM115
         except tarfile.ReadError as error:
             raise ImageError("not a tar archive") from error
         while info := archive.next():

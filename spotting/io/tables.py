@@ -84,3 +84,13 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
         for field in schema
     ]
     return pa.table(columns, schema=schema)
+
+
+def with_unread(results: pa.Table) -> pa.Table:
+    """Rows from before that column have it as null."""
+    field = RESULT_SCHEMA.field("unread")
+    return (
+        results
+        if field.name in results.column_names
+        else results.append_column(field, pa.nulls(len(results), field.type))
+    )

@@ -2,66 +2,129 @@
 
 import glob
 import io
+import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import chain, islice
+from typing import IO
 
 import numpy as np
+import pyarrow as pa
 from fsspec.utils import glob_translate
 
 from spotting.errors import ImageError, SpotError
-from spotting.io import files, images
+from spotting.io import containers, files, images, pages
+from spotting.io.containers import ImageRef
 from spotting.io.files import Entry
 from spotting.io.retry import with_retries
-from spotting_pipelines.scoring import image_tables
+from spotting_pipelines.scoring import image_tables, result_files
+from spotting_pipelines.scoring.lake_names import is_within, real_path, rebased
 
-UNDESCRIBED, IN_TABLE = -1, -2  # in place of an entry's size
+UNDESCRIBED = -1  # in place of an entry's size
 _LISTS = ("txt", "lst", "list")
 _PEEK = 1000  # files that decide whether a folder is one of tables
-_ROW = re.compile(r"(.*?\.parquet)#(\d+)(/.*)?", re.DOTALL | re.IGNORECASE)
+
+type _Named = tuple[str, tuple[str, str | None, int] | None]  # a path, and the table's row that names it
 
 
 class Lake:
-    """Lists each image once, as a stream. `skipped` counts the other files so far."""
+    """Lists each file of images once, as a stream. `root` is the folder or file that all of them come from."""
 
-    def __init__(self, location: str, out: str, column: str | None = None) -> None:
-        self.location, self.column, self.skipped = files.absolute(location), column, 0
-        self._own = files.join(out, files.META, "")
-
-    def require_present(self) -> None:
+    def __init__(self, location: str, out: str, column: str | None = None, keep: Sequence[str] = ()) -> None:
         """A wrong name, address or key fails now, where a later fault is waited out."""
+        self.location, self.column = files.absolute(location), column
+        self._out, self._keep = out, keep
+        self.skipped, self.kept = files.Skipped(), pa.schema([])
+        self.lists_paths = self.has_named_images = False
+        self._entries: Iterable[Entry] = ()
         try:
-            if not (files.exists(self.location) or glob.has_magic(self.location)):
-                raise SpotError(f"{self.location}: no such file or folder")
+            self._is_glob = not files.exists(self.location)
         except PermissionError as error:
             raise SpotError(f"{self.location}: {error} (check the credentials)") from error
+        if self._is_glob and not glob.has_magic(self.location):
+            raise SpotError(f"{self.location}: no such file or folder")
+        self.root = self.location
+        if self._is_glob or files.extension(self.location) in _LISTS:
+            self.root = files.parent(self.location)
+        while self._is_glob and glob.has_magic(self.root) and not files.exists(self.root):
+            self.root = files.parent(self.root)
+
+    def rename(self, root: str) -> None:
+        """List it under another name of the same place."""
+        if root != self.root:
+            self.location, self.root = rebased(self.location, self.root, root), root
+
+    def open(self) -> Lake:
+        """Lists enough to tell what kind of lake it is."""
+        own = self._own_folders()
+        found: Iterator[Entry] = (entry for entry in self._files() if not _is_written_by_us(entry, own))
+        first = list(islice(found, _PEEK))
+        found, tables = chain(first, found), [entry for entry in first if self._is_table(entry)]
+        if [entry.path for entry in first] == [self.location] and files.extension(self.location) in _LISTS:
+            self.lists_paths = True
+            self._entries = _listed(self.location, lambda: ((name, None) for name in _lines(self.location)))
+        elif tables and (self.column or self._keep or not any(map(_is_picture, first))):
+            self._open_tables(_first_whole(tables), found)
+        else:
+            self._entries = self._counted(found, self._holds_images)
+        if self._keep and not self.kept:
+            raise SpotError(f"{self.location}: is not Parquet, so it has no columns to keep")
+        return self
 
     def __iter__(self) -> Iterator[Entry]:
-        found: Iterator[Entry] = (entry for entry in self._files() if not entry.path.startswith(self._own))
-        first = list(islice(found, _PEEK))
-        found, kinds = chain(first, found), {files.extension(entry.path) for entry in first if not _is_aside(entry)}
-        if [entry.path for entry in first] == [self.location] and files.extension(self.location) in _LISTS:
-            yield from self._listed(self.location, lambda: _lines(self.location))
-        elif "parquet" in kinds and not kinds & {"", *files.IMAGE_EXTENSIONS}:
-            yield from self._tables([entry for entry in found if self._counts(_is_table(entry))])
-        else:
-            yield from (
-                entry for entry in found if self._counts(entry.path == self.location or files.is_image(entry.path))
-            )
+        for entry in self._entries:
+            if not self.has_named_images:
+                self.has_named_images = _is_named_picture(entry.path) or files.extension(entry.path) == "parquet"
+            yield entry
 
-    def _counts(self, is_wanted: bool) -> bool:
-        self.skipped += not is_wanted
-        return is_wanted
+    def _open_tables(self, example: Entry, found: Iterator[Entry]) -> None:
+        with image_tables.opened(example.path) as file:
+            self.column = image_tables.image_column(example.path, file.schema_arrow, self.column)
+            self.lists_paths = image_tables.is_text(file.schema_arrow.field(self.column).type)
+        self.kept = image_tables.kept_schema(example.path, self._keep)
+        if not self.lists_paths:
+            self._entries = self._counted(found, lambda entry: self._is_table(entry) or _is_picture(entry))
+            return
+        tables = list(self._counted(found, self._is_table))
+
+        def named() -> Iterator[_Named]:
+            for table in tables:
+                cells = enumerate(image_tables.cells(table.path, self.column))
+                yield from ((name, (table.path, table.version, row)) for row, name in cells if name)
+
+        self._entries = _listed(tables[0].path, named)
+
+    def _is_table(self, entry: Entry) -> bool:
+        return files.extension(entry.path) == "parquet" and (entry.path == self.location or not _is_aside(entry))
+
+    def _holds_images(self, entry: Entry) -> bool:
+        """Among loose images, a table counts only if it holds images too: one of paths would list them again."""
+        if entry.path == self.location or containers.holds_images(entry.path):
+            return True
+        return self._is_table(entry) and _starts_an_image(io.BytesIO(image_tables.first_content(entry.path)))
+
+    def _counted(self, entries: Iterable[Entry], is_wanted: Callable[[Entry], bool]) -> Iterator[Entry]:
+        for entry in entries:
+            if is_wanted(entry):
+                yield entry
+            else:
+                self.skipped.add(entry.path)
+
+    def _own_folders(self) -> tuple[str, ...]:
+        """The names that a listing may have for the results folder."""
+        if files.is_local(self._out) and files.is_local(self.root):
+            out, root = real_path(self._out), real_path(self.root)
+            if is_within(out, root):
+                return self._out, rebased(out, root, self.root)
+        return (self._out,)
 
     def _files(self) -> Iterator[Entry]:
-        if with_retries(files.exists, self.location) or not glob.has_magic(self.location):
+        if not self._is_glob:
             return files.walk(self.location, in_order=False)
-        root = posixpath.dirname(self.location)
-        while glob.has_magic(root) and not files.exists(root):
-            root = posixpath.dirname(root)
-        pattern = self.location[len(root) :].lstrip("/")
+        pattern = files.unchained(self.location)[0].removeprefix(files.unchained(self.root)[0]).lstrip("/")
         matches, parts = re.compile(glob_translate(pattern)).match, pattern.partition("**")[0].split("/")
         steps = parts[:-1] if "**" in pattern else parts
 
@@ -69,50 +132,45 @@ class Lake:
             return all(map(fnmatchcase, folder.split("/"), steps, strict=False))
 
         # A folder that matches brings all that is in it.
-        entries = files.walk(root, in_order=False, enter=may_hold)
+        entries = files.walk(self.root, in_order=False, enter=may_hold)
         return (entry for entry in entries if any(map(matches, _with_folders(entry.relative))))
 
-    def _listed(self, source: str, read: Callable[[], Iterable[str]]) -> Iterator[Entry]:
-        """Read twice, so that only the paths that seem to repeat are held in memory."""
-        folder = posixpath.dirname(source)
 
-        def paths() -> Iterator[str]:
-            for name in read():
-                is_whole = "://" in name or name.startswith(("/", "~/"))
-                yield files.absolute(name if is_whole else files.join(folder, name))
+def _listed(source: str, read: Callable[[], Iterable[_Named]]) -> Iterator[Entry]:
+    """Read twice, so that only the paths that seem to repeat are held in memory."""
+    folder = files.parent(source)
 
-        hashes = np.fromiter(map(hash, paths()), np.int64)
-        hashes.sort()
-        repeated, seen = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist()), set()
-        del hashes
-        for path in paths():
-            if hash(path) in repeated:
-                if path in seen:
-                    continue
-                seen.add(path)
-            # Asking a remote store about each name is left to the workers.
-            yield files.describe(path) if files.is_local(path) else Entry(path, "", None, UNDESCRIBED)
+    def paths() -> Iterator[_Named]:
+        for name, row in read():
+            is_whole = "://" in name or name.startswith("~/") or os.path.isabs(name)
+            yield files.absolute(name if is_whole else files.join(folder, name)), row
 
-    def _tables(self, tables: list[Entry]) -> Iterator[Entry]:
-        with image_tables.opened(tables[0].path) as file:
-            self.column = image_tables.image_column(tables[0].path, file.schema_arrow, self.column)
-            holds_paths = image_tables.is_text(file.schema_arrow.field(self.column).type)
-        if holds_paths:
-            yield from self._listed(
-                tables[0].path,
-                lambda: filter(None, chain.from_iterable(image_tables.cells(one.path, self.column) for one in tables)),
-            )
-            return
-        for table in tables:
-            with image_tables.opened(table.path) as file:
-                image_tables.image_column(table.path, file.schema_arrow, self.column)
-                count, key = (
-                    file.metadata.num_rows,
-                    next((n for n in ("id", "path") if n in file.schema_arrow.names), None),
-                )
-            names: Iterable[str] = (f"/{cell}" for cell in image_tables.cells(table.path, key)) if key else [""] * count
-            for row, name in enumerate(names):
-                yield Entry(f"{table.path}#{row}{name}", self.column, table.version, IN_TABLE)
+    hashes = np.fromiter((hash(path) for path, _ in paths()), np.int64)
+    hashes.sort()
+    repeated, seen = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist()), set()
+    del hashes
+    for path, row in paths():
+        if hash(path) in repeated:
+            if path in seen:
+                continue
+            seen.add(path)
+        # Asking a remote store about each name is left to the workers.
+        entry = files.describe(path) if files.is_local(path) else Entry(path, "", None, UNDESCRIBED)
+        yield entry._replace(table_row=row)
+
+
+def described(entry: Entry) -> Entry:
+    if entry.size != UNDESCRIBED:
+        return entry
+    return with_retries(files.describe, entry.path)._replace(table_row=entry.table_row)
+
+
+def _is_written_by_us(entry: Entry, own_folders: tuple[str, ...]) -> bool:
+    """This job's results and notes, or another's results in a folder below the lake's top."""
+    folder, _, name = entry.path.rpartition("/")
+    if name.endswith(".parquet") and result_files.is_own_name(name):
+        return folder in own_folders or "/" in entry.relative
+    return folder.endswith(files.META) and posixpath.dirname(folder) in own_folders
 
 
 def _is_aside(entry: Entry) -> bool:
@@ -120,8 +178,33 @@ def _is_aside(entry: Entry) -> bool:
     return any(part.startswith(("_", ".")) for part in entry.relative.split("/"))
 
 
-def _is_table(entry: Entry) -> bool:
-    return files.extension(entry.path) == "parquet" and not _is_aside(entry)
+def _is_named_picture(path: str) -> bool:
+    return bool(files.extension(path)) and containers.holds_images(path)
+
+
+def _is_picture(entry: Entry) -> bool:
+    """Beside tables, a file with no extension is more often a licence than an image, so its content decides."""
+    if files.extension(entry.path) or _is_aside(entry):
+        return _is_named_picture(entry.path) and not _is_aside(entry)
+    with suppress(ImageError), images.fetching(entry.path), files.open_file(entry) as file:
+        return _starts_an_image(file)
+    return False
+
+
+def _starts_an_image(file: IO[bytes]) -> bool:
+    if pages.is_document(file.read(pages.HEAD_BYTES)):
+        return True
+    file.seek(0)
+    with suppress(ImageError), images.decoding():
+        return bool(images.open_picture(file))
+    return False
+
+
+def _first_whole(tables: list[Entry]) -> Entry:
+    for table in tables:
+        with suppress(ImageError), image_tables.opened(table.path):
+            return table
+    return tables[0]
 
 
 def _with_folders(path: str) -> Iterator[str]:
@@ -143,19 +226,9 @@ def _lines(location: str) -> Iterator[str]:
             raise SpotError(f"{location}: a list of paths must be saved as UTF-8") from error
 
 
-def content_of(entry: Entry) -> bytes:
-    """An entry's encoded image."""
-    if entry.size != IN_TABLE:
-        return images.fetch(entry.path, entry.size)
-    match = _ROW.fullmatch(entry.path)
-    assert match is not None
-    return image_tables.content(match[1], entry.version, entry.relative or None, int(match[2]))
-
-
-def entry_of(path: str) -> Entry:
-    """The entry behind a result row's path."""
-    if (entry := files.describe(path)).version:
-        return entry
-    if _ROW.fullmatch(path):
-        return Entry(path, "", None, IN_TABLE)
-    raise ImageError("no such file")
+def locate(path: str) -> ImageRef:
+    """The image behind a result row's path, which may be a cell of a Parquet lake."""
+    if (ref := containers.locate(path)).version or not (cell := image_tables.entry_of(path)):
+        return ref
+    page = re.search(containers.PAGE_ENDING, path)
+    return ImageRef(cell, page=int(page[1]) if page else None, content=image_tables.content(cell))

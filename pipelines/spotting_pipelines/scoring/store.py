@@ -1,127 +1,155 @@
-"""A results folder: which images have rows, and committing more. The files are the only record."""
+"""Commits rows to a results folder. Each change to a file is one atomic write."""
 
 import json
+import threading
 import time
-import uuid
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import partial
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spotting.errors import SpotError
 from spotting.io import files
 from spotting.io.retry import with_retries
-from spotting.io.tables import RESULT_SCHEMA, conformed, open_table, write_table
+from spotting.io.tables import RESULT_SCHEMA
+from spotting_pipelines.scoring import result_files
+from spotting_pipelines.scoring.done import COUNTS, Done, is_older_than
+from spotting_pipelines.scoring.provenance import Provenance
+from spotting_pipelines.scoring.result_files import SETTINGS, document_of, outer_of
 
-_SETTINGS = b"spotting.settings"
 _FIRST_INTERVAL, _LONGEST_INTERVAL, _MAX_FILE_ROWS = 2.0, 300.0, 10_000
-
-type Homes = dict[str, list[str]]
-"""For paths whose rows are to be replaced: the files that may hold them."""
-
-
-def _hashes(paths: pl.Series, versions: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    return paths.hash(1).to_numpy(), (paths + "\0" + versions.fill_null("")).hash(2).to_numpy()
-
-
-class Done:
-    """The rows that exist, at 20 bytes each: a hash of the path, one of path and version, and the file."""
-
-    def __init__(self, out: str, model: str, settings: dict[str, Any], retry_errors: bool) -> None:
-        self._out, self._model, self._settings, self._retry_errors = out, model, settings, retry_errors
-        self._tables = with_retries(files.list_tables, out)
-        with ThreadPoolExecutor(8) as pool:
-            parts = list(pool.map(lambda table: with_retries(self._read, table), self._tables))
-        counts, nothing = [len(keys) for keys, _ in parts], np.zeros(0, np.uint64)
-        keys, checks = (np.concatenate([nothing, *(part[at] for part in parts)]) for at in (0, 1))
-        del parts
-        order = keys.argsort()
-        keys.sort()
-        self._keys, self._checks = keys, checks[order]
-        self._files = np.repeat(np.arange(len(counts), dtype=np.uint32), counts)[order]
-
-    def _read(self, table: str) -> tuple[np.ndarray, np.ndarray]:
-        with open_table(table, RESULT_SCHEMA) as file:
-            rows = pl.DataFrame(file.read(["path", "version", "model", "error"], use_threads=False))
-            settings = json.loads((file.schema_arrow.metadata or {}).get(_SETTINGS, "{}"))
-        if other := set(rows["model"].unique()) - {self._model}:
-            raise SpotError(f"{self._out}: holds results of {other.pop()}, not of {self._model}; choose another folder")
-        if settings != self._settings:
-            theirs, ours = (json.dumps(one) if one else "the defaults" for one in (settings, self._settings))
-            raise SpotError(f"{self._out}: holds results read with {theirs}, not with {ours}; choose another folder")
-        keys, checks = _hashes(rows["path"], rows["version"])
-        return keys, np.where(rows["error"].is_not_null().to_numpy() & self._retry_errors, np.uint64(0), checks)
-
-    def has(self, paths: Sequence[str]) -> np.ndarray:
-        keys = pl.Series(paths, dtype=pl.String).hash(1).to_numpy()
-        return self._keys.searchsorted(keys) < self._keys.searchsorted(keys, "right")
-
-    def missing(self, entries: Sequence[files.Entry]) -> tuple[list[files.Entry], Homes]:
-        """The entries without a row for their version, and where those that have an older row have it."""
-        if not len(self._keys):
-            return list(entries), {}
-        paths = [files.printable(entry.path) for entry in entries]
-        keys, checks = _hashes(pl.Series(paths), pl.Series([entry.version for entry in entries], dtype=pl.String))
-        starts, ends = self._keys.searchsorted(keys), self._keys.searchsorted(keys, "right")
-        missing, homes = [], {}
-        is_done = (starts < ends) & (self._checks[starts.clip(max=len(self._keys) - 1)] == checks)
-        for at in np.flatnonzero(~is_done).tolist():
-            if starts[at] < ends[at]:
-                # Two paths may share a hash, so all rows under it are considered.
-                if checks[at] in self._checks[starts[at] : ends[at]]:
-                    continue
-                homes[paths[at]] = [self._tables[number] for number in self._files[starts[at] : ends[at]]]
-            missing.append(entries[at])
-        return missing, homes
 
 
 class Writer:
-    """Commits the first rows at once, then at doubling intervals, so that a kill loses little and files grow large."""
+    """Commits the first rows at once, then at doubling intervals, so that a kill loses little and files grow large.
 
-    def __init__(self, out: str, settings: dict[str, Any], check_lease: Callable[[], None]) -> None:
-        self._out, self._check_lease, self._interval, self._due = out, check_lease, _FIRST_INTERVAL, 0.0
-        self._metadata = RESULT_SCHEMA.metadata | ({_SETTINGS: json.dumps(settings).encode()} if settings else {})
+    `older` counts the rows of another release, model or settings that remain.
+    """
+
+    def __init__(
+        self, provenance: Provenance, done: Done, check_lease: Callable[[], None], schema: pa.Schema = RESULT_SCHEMA
+    ) -> None:
+        self._provenance, self._done, self._check_lease, self._schema = provenance, done, check_lease, schema
+        self.older = done.older
+        self._interval, self._due = _FIRST_INTERVAL, 0.0
         self._pending: list[pa.Table] = []
-        self._homes: Homes = {}
+        self._lock = threading.Lock()
+        self._counts: list[str] = []
+        # For each file, the containers that may have rows to drop there: their version, and if their own row stays.
+        self._leftovers: dict[str, dict[str, tuple[str | None, bool]]] = defaultdict(dict)
 
-    def add(self, rows: pa.Table, homes: Homes) -> None:
+    def add(self, rows: pa.Table) -> None:
         self._pending.append(rows)
-        self._homes |= homes
         if sum(map(len, self._pending)) >= _MAX_FILE_ROWS or time.monotonic() > self._due:
             self.commit()
             self._due, self._interval = time.monotonic() + self._interval, min(2 * self._interval, _LONGEST_INTERVAL)
 
+    def count_parts(self, path: str, version: str | None, count: int, has_own_row: bool = False) -> None:
+        """Note how many parts a container turned out to have, its own error included. Any thread may call this."""
+        path = files.printable(path)
+        with self._lock:
+            self._counts.append(json.dumps({"path": path, "version": version, "count": count}) + "\n")
+        self._note_leftovers(path, version, has_own_row)
+
+    def _note_leftovers(self, path: str, version: str | None, has_own_row: bool) -> None:
+        homes = self._done.leftover_homes(path, version, has_own_row)
+        with self._lock:
+            for table in homes:
+                self._leftovers[table][path] = version, has_own_row
+
     def commit(self) -> None:
         """A row that has an older one takes its place in the same write, so no reader sees both, or neither."""
+        # The counts go first: a container's own error row must not pass for all of it.
+        with self._lock:
+            counts, self._counts = self._counts, []
+        if counts:
+            name = files.join(self._provenance.out, files.META, f"{COUNTS}{time.time_ns()}.jsonl")
+            self._guarded(partial(files.write_bytes, name, "".join(counts).encode()))
         if not self._pending:
             return
-        rows, by_file = pa.concat_tables(self._pending), defaultdict(list)
-        for path, tables in self._homes.items():
-            for table in tables:
-                by_file[table].append(path)
-        self._pending, self._homes = [], {}
-        for table, paths in by_file.items():
-            old = with_retries(_read_whole, table)
-            is_replaced = pc.field("path").isin(old.filter(pc.field("path").isin(paths))["path"].combine_chunks())
-            self._write(table, pa.concat_tables([old.filter(~is_replaced), rows.filter(is_replaced)]))
-            rows = rows.filter(~is_replaced)
+        rows, self._pending = pa.concat_tables(self._pending), []
+        rows = result_files.with_settings(rows, pl.repeat(self._provenance.settings_text, len(rows), eager=True))
+        paths = pl.Series(rows["path"])
+        for former in rows.select(["path", "version"]).filter(self._done.has_parts(paths)).to_pylist():
+            self._note_leftovers(former["path"], former["version"], True)
+        for table in sorted(self._done.homes(paths)):
+            old = self._load(table)
+            is_replaced, replaces = _is_among(old, rows), _is_among(rows, old)
+            self._replace(table, old, pa.concat_tables([old.filter(pc.invert(is_replaced)), rows.filter(replaces)]))
+            rows = rows.filter(pc.invert(replaces))
         if len(rows):
-            name = f"part-{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}.parquet"
-            self._write(files.join(self._out, name), rows)
+            self._guarded(partial(result_files.save, files.join(self._provenance.out, result_files.new_name()), rows))
 
-    def _write(self, table: str, rows: pa.Table) -> None:
+    def drop_leftovers(self) -> None:
+        """Once all is read: the rows of pages and members that a changed container no longer has."""
+        for table, changed in self._leftovers.items():
+            old, path = self._load(table), pl.col("path")
+            rows = pl.DataFrame(old.select(["path", "version"]))
+            rows = rows.with_columns(outer=outer_of(path), document=document_of(path))
+            stays = [
+                (own not in changed or changed[own][1])
+                and all(changed[owner][0] == version for owner in owners if owner in changed)
+                for own, version, *owners in rows.iter_rows()
+            ]
+            if not all(stays):
+                self._replace(table, old, old.filter(stays))
+
+    def conform(self, may_drop_columns: bool) -> None:
+        """Give every file this job's columns. Polars refuses files that differ, and other readers drop a column."""
+        wanted = set(self._schema.names)
+        tables = [
+            table
+            for table, names in self._done.column_names.items()
+            if wanted - set(names) or (may_drop_columns and set(names) - wanted)
+        ]
+        self._rewrite(tables, lambda rows: rows)
+
+    def move(self, old: str, new: str) -> None:
+        """Rename the rows under `old`. One whose new path has a row already is dropped. `Done` is then out of date."""
+
+        def is_to_move(path: str) -> bool:
+            is_moved = new.startswith(f"{old}/") and path.startswith(f"{new}/")  # into a folder of its own
+            return (path == old or path.startswith((f"{old}/", f"{old}#"))) and not is_moved
+
+        def moved(rows: pa.Table) -> pa.Table | None:
+            paths = rows["path"].to_pylist()
+            renamed = [new + path[len(old) :] if is_to_move(path) else path for path in paths]
+            if renamed == paths:
+                return None
+            is_unmoved = pl.Series(renamed) == pl.Series(paths)
+            return rows.set_column(0, "path", [renamed]).filter(is_unmoved.to_numpy() | ~self._done.has(renamed))
+
+        old, new = files.printable(old), files.printable(new)
+        self._rewrite(self._done.tables, moved)
+
+    def _rewrite(self, tables: Iterable[str], change: Callable[[pa.Table], pa.Table | None]) -> None:
+        def rewrite(table: str) -> None:
+            if (new := change(old := self._load(table))) is not None:
+                self._replace(table, old, new)
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(rewrite, tables))
+
+    def _load(self, table: str) -> pa.Table:
+        return with_retries(result_files.load, table, self._schema)
+
+    def _replace(self, table: str, old: pa.Table, new: pa.Table) -> None:
+        self._guarded(partial(result_files.save, table, new) if len(new) else partial(files.remove, table))
+        is_older = is_older_than(self._provenance)
+        before, after = (len(pl.DataFrame(rows.select(["model", SETTINGS])).filter(is_older)) for rows in (old, new))
+        with self._lock:
+            self.older += after - before
+
+    def _guarded(self, write: Callable[[], None]) -> None:
         def attempt() -> None:
             self._check_lease()
-            write_table(table, rows.replace_schema_metadata(self._metadata))
+            write()
 
         with_retries(attempt)
 
 
-def _read_whole(table: str) -> pa.Table:
-    with open_table(table, RESULT_SCHEMA) as file:
-        return conformed(file.read(), RESULT_SCHEMA)
+def _is_among(rows: pa.Table, others: pa.Table) -> pa.ChunkedArray:
+    return pc.is_in(rows["path"], others["path"].combine_chunks())

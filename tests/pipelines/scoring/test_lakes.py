@@ -6,15 +6,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from botocore.exceptions import ClientError, EndpointConnectionError
+from fsspec.asyn import sync_wrapper
 from s3fs.errors import translate_boto_error
 
-from spotting import Result, SpotError
+from spotting import SpotError
 from spotting.io import files
+from spotting.io.containers import ImageRef
 from spotting.io.files import Entry
-from spotting_pipelines.scoring import store as results
 from spotting_pipelines.scoring import worker
-from spotting_pipelines.scoring.lakes import Lake, content_of, entry_of
+from spotting_pipelines.scoring.done import Done
+from spotting_pipelines.scoring.lakes import Lake, locate
 from spotting_pipelines.scoring.plan import Plan
+from spotting_pipelines.scoring.provenance import Provenance
+from tests.containers import archive, picture
 
 NAMES = ["a;b#c?d%20e+f&g [1].png", "x::y/ é.JPG", "x::y/deep/e\u0301.png", "no extension"]
 
@@ -26,9 +30,17 @@ def lake(store):
     return f"{store}/lake [1]"
 
 
+def planned(entries, **options):
+    return Plan(entries, Done(Provenance("/nowhere", "m")), lambda *_: None, **options)
+
+
 def contents(location, **options):
-    entries = list(Lake(location, "/nowhere", **options))
-    return sorted(fetched.image.decode() if fetched.image else fetched.error for fetched in worker.fetch(entries))
+    lake = Lake(location, "/nowhere", **options).open()
+    refs = [ref for ref, _ in worker.fetch(list(planned(lake, column=lake.column)))]
+    return sorted(
+        ref.content.decode("latin-1" if b"PNG" in ref.content else "utf-8") if ref.content else ref.error
+        for ref in refs
+    )
 
 
 def write_parquet(location, **columns):
@@ -61,8 +73,8 @@ def test_parquet_with_images_or_paths(lake, store):
     write_parquet(f"{store}/tables/two.parquet", image=[{"bytes": b"4", "path": "x"}])
     files.write_bytes(f"{store}/tables/_SUCCESS", b"")
     assert contents(f"{store}/tables") == ["1", "2", "3", "4"]
-    last = list(Lake(f"{store}/tables/one.parquet", "/nowhere"))[-1]
-    assert last.path == f"{store}/tables/one.parquet#2/b/c" and content_of(entry_of(last.path)) == b"3"
+    last = list(planned(Lake(f"{store}/tables/one.parquet", "/nowhere").open()))[-1]
+    assert last.path == f"{store}/tables/one.parquet#2/b/c" and locate(last.path).content == b"3"
 
     write_parquet(f"{store}/paths.parquet", file=[f"{lake}/{NAMES[1]}", None])
     assert contents(f"{store}/paths.parquet", column="file") == [NAMES[1]]
@@ -70,40 +82,49 @@ def test_parquet_with_images_or_paths(lake, store):
         contents(f"{store}/paths.parquet")
 
 
-def test_a_listing_of_several_pages(bucket, monkeypatch):
+def test_tables_are_read_whatever_lies_beside_them(store):
+    image = picture("EXIT")
+    write_parquet(f"{store}/data/one.parquet", jpg=[image, image])
+    for name in ("LICENSE", "README.md", ".gitattributes", "data/._one.parquet"):
+        files.write_bytes(f"{store}/{name}", b"text")
+    assert contents(store) == [image.decode("latin-1")] * 2
+    files.write_bytes(f"{store}/data/two.parquet", b"cut short")
+    assert contents(store)[0] == "not a whole Parquet file"
+    files.write_bytes(f"{store}/banner.png", image)
+    write_parquet(f"{store}/metadata.parquet", path=["banner.png"])
+    assert contents(store).count(image.decode("latin-1")) == 3
+
+
+def test_a_prefix_is_listed_once_and_a_page_at_a_time(bucket, monkeypatch):
     fs, _ = files.resolve(bucket)
     for number in range(5):
-        files.write_bytes(f"{bucket}/{number}.png", b"x")
-    call = fs.call_s3
-    monkeypatch.setattr(fs, "call_s3", lambda method, **request: call(method, MaxKeys=2, **request))
-    assert [entry.relative for entry in files.walk(bucket)] == [f"{number}.png" for number in range(5)]
+        files.write_bytes(f"{bucket}/flat/{number}.png", b"x")
+    call, listings = fs._call_s3, []
+
+    async def recorded(method, *arguments, **request):
+        if method == "list_objects_v2" and "MaxKeys" not in request:
+            listings.append(request := request | {"MaxKeys": 2})
+        return await call(method, *arguments, **request)
+
+    monkeypatch.setattr(fs, "_call_s3", recorded)
+    monkeypatch.setattr(fs, "call_s3", sync_wrapper(recorded, fs))
+    monkeypatch.setattr(fs, "_lsdir", None)
+    monkeypatch.setattr("spotting_pipelines.scoring.lakes._PEEK", 2)
+    lake = Lake(f"{bucket}/flat", "/nowhere").open()
+    assert len(listings) == 1
+    assert [entry.relative for entry in lake] == [f"{number}.png" for number in range(5)] and len(listings) == 3
+    with pytest.raises(SpotError, match="no such file or folder"):
+        list(files.walk(f"{bucket}/fla"))
 
 
-def commit(out, rows, homes=None):
-    table = worker.as_table([Result(path, "m", version, error=error) for path, version, error in rows])
-    results.Writer(out, {}, lambda: None).add(table, homes or {})
+def test_a_glob_within_a_zip_url(tmp_path):
+    (path := tmp_path / "a.zip").write_bytes(archive("a.zip", [("one.png", b"1"), ("two.jpg", b"2")]))
+    assert contents(f"zip://::{path}") == ["1", "2"] and contents(f"zip://*.jpg::{path}") == ["2"]
 
 
-@pytest.mark.parametrize("collides", [False, True])
-def test_changed_rows_and_retried_errors_are_replaced_where_they_lie(tmp_path, monkeypatch, collides):
-    if collides:
-        hashes = results._hashes
-        monkeypatch.setattr(results, "_hashes", lambda *series: (hashes(*series)[0] * 0, hashes(*series)[1]))
-    commit(out := str(tmp_path), [("same", "1", None), ("changed", "1", None)])
-    commit(out, [("broken", "1", "damaged")])
-    before = files.list_tables(out)
-    entries = [Entry(path, "", version, 1) for path, version in {"same": "1", "changed": "2", "broken": "1"}.items()]
-    assert results.Done(out, "m", {}, False).missing(entries)[0] == entries[1:2]
-    missing, homes = results.Done(out, "m", {}, True).missing(entries)
-    commit(out, [(entry.path, entry.version, None) for entry in missing], homes)
-    rows = pq.read_table(out, columns=["path", "version", "error"]).to_pylist()
-    assert sorted(tuple(row.values()) for row in rows) == sorted((one.path, one.version, None) for one in entries)
-    assert files.list_tables(out) == before
-
-
-def test_a_sample_is_drawn_from_the_whole_listing(tmp_path):
-    plan = Plan((Entry(str(number), "", "1", 1) for number in range(5500)), results.Done(str(tmp_path), "m", {}, False))
-    drawn = {int(entry.path) for entry in plan.sample(300).entries}
+def test_a_sample_is_drawn_from_the_whole_listing():
+    plan = planned(Entry(str(number), "", "1", 1) for number in range(5500))
+    drawn = {int(ref.path) for ref in plan.sample(300)}
     assert len(drawn) == 300 and {number // 1000 for number in drawn} == set(range(6)) and plan.missing == 5500
 
 
@@ -120,7 +141,7 @@ def fetch_with(monkeypatch, faults):
 
     monkeypatch.setattr(files, "read_bytes", read)
     monkeypatch.setattr("time.sleep", lambda _: None)
-    return [one.error for one in worker.fetch([Entry(f"s3://b/{name}", name, "1", 5) for name in "ab"])]
+    return [ref.error for ref, _ in worker.fetch([ImageRef(Entry(f"s3://b/{name}", name, "1", 5)) for name in "ab"])]
 
 
 def test_passing_faults_are_waited_out(monkeypatch):
@@ -140,11 +161,11 @@ def test_one_denied_object_is_an_error_row_but_wrong_keys_stop_the_job(monkeypat
 def test_files_that_no_worker_reaches_get_error_rows_only_if_they_are_at_fault(tmp_path, monkeypatch):
     (tmp_path / "here.png").write_bytes(b"x")
     (tmp_path / "dangling.png").symlink_to(tmp_path / "gone")
-    dangling, here = files.walk(str(tmp_path))
+    dangling, here = map(ImageRef, files.walk(str(tmp_path)))
     worker.require_access(dangling, False)
     with pytest.raises(SpotError, match="each node needs the lake"):
         worker.require_access(here, True)
     fetch_with(monkeypatch, {"s3://b/c": [refusal(403, "AccessDenied")] * 2})
-    worker.require_access(denied := Entry("s3://b/c", "c", "1", 5), True)
+    worker.require_access(denied := ImageRef(Entry("s3://b/c", "c", "1", 5)), True)
     with pytest.raises(SpotError, match="like every file so far"):
         worker.require_access(denied, False)

@@ -3,6 +3,8 @@ import io
 import json
 import os
 import random
+import shutil
+import tempfile
 import time
 from contextlib import suppress
 
@@ -22,14 +24,11 @@ from spotting_pipelines.scoring import worker
 from spotting_pipelines.scoring.score import score
 from spotting_pipelines.tracking import tracking
 from tests import helpers
+from tests.containers import archive, document
+from tests.containers import picture as png
 from tests.helpers import sign
 
 NAMES = ["a;b#c?d%20e+f&g [1].png", "深い/фото 🙂.PNG", "no extension"]
-
-
-def png(text: str) -> bytes:
-    sign({(200, 100): text})[0].save(buffer := io.BytesIO(), "PNG")
-    return buffer.getvalue()
 
 
 def rows_by_name(lake, out):
@@ -47,12 +46,18 @@ def test_each_image_gets_one_row_and_a_rerun_does_only_what_is_missing(store, sp
         "blank.png": png(""),
         "cut.png": png("x")[:200],
         "notes.txt": b"x",
+        "scan.pdf": document(["OPEN", "Coffee"]),
+        "a.zip": archive("a.zip", [("a.png", png("Station"))]),
+        "a.tar.gz": archive("a.tar.gz", [("a.png", png("Station"))]),
     }
     for name, content in contents.items():
         files.write_bytes(f"{lake}/{name}", content)
     first, rows = score(lake, out), rows_by_name(lake, out)
-    assert (first.images, first.read, first.errors, first.skipped_files) == (5, 5, 1, 1)
+    assert (first.images, first.read, first.errors, first.skipped_files) == (9, 9, 1, 1)
     assert [rows[name] for name in NAMES] == [spotter.read(f"{lake}/{name}").to_row() for name in NAMES]
+    parts = ["scan.pdf#page=2", "a.zip#a.png", "a.tar.gz#a.png"]
+    assert [rows[name] for name in parts] == [spotter.read(f"{lake}/{name}").to_row() for name in parts]
+    assert [rows[name]["text"] for name in parts] == ["Coffee", "Station", "Station"]
     assert rows[NAMES[0]]["text"] == "MARKET"
     assert (rows["blank.png"]["words"], rows["blank.png"]["error"]) == ([], None)
     assert "damaged" in rows["cut.png"]["error"]
@@ -62,7 +67,7 @@ def test_each_image_gets_one_row_and_a_rerun_does_only_what_is_missing(store, sp
     files.write_bytes(f"{lake}/new.png", png("EXIT"))
     assert score(lake, out).read == 2
     rows = rows_by_name(lake, out)
-    assert (len(rows), rows["cut.png"]["text"], rows["new.png"]["text"]) == (6, "Bakery", "EXIT")
+    assert (len(rows), rows["cut.png"]["text"], rows["new.png"]["text"]) == (10, "Bakery", "EXIT")
 
     shipped = ModelFolder.find("glass-fast")
     other = ModelFolder.from_files(
@@ -79,8 +84,8 @@ def test_an_image_that_kills_its_worker_gets_an_error_row_and_can_be_retried(tmp
     for number in range(110):
         files.write_bytes(f"{lake}/{number}.png", png("EXIT"))
 
-    def fatal(spotter, entries):
-        return os._exit(1) if any(entry.relative == "17.png" for entry in entries) else read(spotter, entries)
+    def fatal(spotter, refs):
+        return os._exit(1) if any(ref.relative == "17.png" for ref in refs) else read(spotter, refs)
 
     with monkeypatch.context() as patch:
         patch.setattr(worker, "read", fatal)
@@ -168,6 +173,25 @@ def test_twenty_kills_leave_the_rows_of_an_undisturbed_run(tmp_path):
         with suppress(psutil.NoSuchProcess):
             orphan.kill()
     assert len(rows := rows_by_name(lake, out)) == 9000 and rows == rows_by_name(lake, str(tmp_path / "calm"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("name", "count"), [("long.pdf", 2000), ("shard.tar.gz", 3000)])
+def test_a_job_killed_inside_a_container_does_only_the_rest(tmp_path, name, count):
+    members = ((f"{number}.png", content) for number, content in enumerate([png("EXIT")] * count))
+    (lake := tmp_path / name).write_bytes(document(["EXIT"] * count) if "pdf" in name else archive(name, members))
+    out, environment = str(tmp_path / "out"), helpers.environment(TMPDIR=(temporary := tempfile.mkdtemp()))
+    job = psutil.Popen([helpers.SPOT, "score", lake, out], env=environment)
+    helpers.eventually(lambda: len(files.list_tables(out)) > 1, 120)
+    for victim in [job, *job.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            victim.kill()
+    job.wait()
+    left = count - len(rows_by_name(tmp_path, out))
+    assert left and f"Read now: {left:,}," in helpers.spot("score", lake, out, env=environment).stdout
+    assert [row["text"] for row in rows_by_name(tmp_path, out).values()] == ["EXIT"] * count
+    assert not [name for name in os.listdir(temporary) if name.startswith(("spot", "ray"))]
+    shutil.rmtree(temporary)
 
 
 def workers_of(job):
