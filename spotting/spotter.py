@@ -27,12 +27,12 @@ from spotting.results import Result, arranged
 
 _IMAGES_ON_A_GPU = 16  # at once; their calls share batches
 _WAITING_BYTES = 128 * 2**20  # of images that `read_many` has taken ahead
-_MODEL_SOURCES = "spotting.model_sources"  # entry points: a URI's scheme, to a function from the URI to a ModelFolder
 # The source that lies between a file's bytes and its words.
 _READING_CODE = (
     "spotter.py",
     "options.py",
     "results.py",
+    "io/sources.py",
     "io/images.py",
     "io/pixels.py",
     "io/pages.py",

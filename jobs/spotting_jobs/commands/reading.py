@@ -36,7 +36,7 @@ def read(
     """Read images in this process. Exits 1 if an image failed."""
     from spotting import Spotter
 
-    listing = _Listing(inputs)
+    listing = _Listing(inputs, is_fixed=bool(draw))
     spotter = Spotter.load(model, device=device, **options)
     if attention and not (draw and spotter.config.architecture.startswith("mango")):
         raise SpotError("--attention goes with --draw and a MANGO model")
@@ -73,18 +73,23 @@ def read(
 class _Listing:
     """Every image of the inputs. A missing path stays in it, to fail by itself and not cost the others."""
 
-    def __init__(self, inputs: list[str]) -> None:
-        from spotting.io import containers, files
+    def __init__(self, inputs: list[str], is_fixed: bool) -> None:
+        """It is streamed, unless it `is_fixed` now, before anything is saved among the inputs."""
+        from spotting.io import files
 
         self.skipped, self.has_several = files.Skipped(), False
-        self._named: list[Entry | str] = []
+        self._named = list(self._files(inputs)) if is_fixed else self._files(inputs)
+
+    def _files(self, inputs: list[str]) -> "Iterator[Entry | str]":
+        from spotting.io import containers, files
+
         for location in inputs:
             if not files.exists(location):
-                self._named.append(location)
+                yield location
                 continue
             for entry in files.walk(location):
                 if entry.path == location or containers.holds_images(entry.path):
-                    self._named.append(entry)
+                    yield entry
                 else:
                     self.skipped.add(entry.path)
 

@@ -38,6 +38,3 @@ def exit_on_out_of_memory() -> Iterator[None]:
             raise
         traceback.print_exc()
         os._exit(1)
-
-
-dying_of_bugs = exit_on_out_of_memory
