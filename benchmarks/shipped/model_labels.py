@@ -20,7 +20,7 @@ from spotting.data.scenes import shard_row
 from spotting.geometry.resampling import resized
 from spotting.io import files, images, sources, tables
 
-LONGEST, SURE = 1600, 0.98
+LONGEST, SURE = 1280, 0.98
 
 
 def bare(text: str) -> str:
@@ -50,7 +50,8 @@ def labels_of(image: np.ndarray) -> list[Label]:
 
 out, *pictures = sys.argv[1:]
 engines = {f"{stage}.engine_type": EngineType.OPENVINO for stage in ("Det", "Cls", "Rec")}
-peer = RapidOCR(params=engines | {"Global.log_level": "critical", "Global.use_cls": False, "Global.text_score": 0.3})
+settings = {"Global.log_level": "critical", "Global.use_cls": False, "Global.text_score": 0.3}
+peer = RapidOCR(params=engines | settings | {"Det.limit_side_len": 480})
 spotter, rows = Spotter.load(min_score=0.15), []
 for path in pictures:
     try:

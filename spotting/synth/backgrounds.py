@@ -45,7 +45,7 @@ class Backgrounds:
             return None
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2048)
 def _decoded(location: str) -> np.ndarray:
     """Reduced, so that many can be kept: decoding would take longer than the rest of a small scene."""
     photograph = images.decode(images.fetch(location))

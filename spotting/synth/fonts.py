@@ -1,12 +1,13 @@
 """Fonts, and glyphs that are drawn once and pasted many times."""
 
 import io
+import os
 import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -104,7 +105,7 @@ def _draw_if_present(font: Font, text: str, em: int) -> Glyph | None:
     return None if any(other and np.array_equal(drawn.ink, other.ink) for other in stand_ins) else drawn
 
 
-_CACHES = {SMALL_EM: lru_cache(400_000)(_draw_if_present), LARGE_EM: lru_cache(10_000)(_draw_if_present)}
+_CACHES = {SMALL_EM: lru_cache(800_000)(_draw_if_present), LARGE_EM: lru_cache(10_000)(_draw_if_present)}
 
 
 def glyph(font: Font, character: str, em: int = SMALL_EM) -> Glyph | None:
@@ -138,6 +139,13 @@ def list_fonts(folder: str) -> list[files.Entry]:
     return [entry for entry in files.walk(folder) if files.extension(entry.path) in FONT_EXTENSIONS]
 
 
+@cache
+def _font_at(location: str) -> Font:
+    """Links to one file are one font, whose glyphs are drawn once."""
+    is_link = files.is_local(location) and os.path.islink(location)
+    return _font_at(os.path.realpath(location)) if is_link else Font(location)
+
+
 class FontLibrary:
     """Draws fonts at random. Fonts that share a folder count as a family, and large families are damped."""
 
@@ -145,7 +153,7 @@ class FontLibrary:
         families: dict[str, list[Font]] = defaultdict(list)
         for folder in folders or _installed_folders():
             for entry in list_fonts(folder):
-                families[entry.path.rpartition("/")[0]].append(Font(entry.path))
+                families[entry.path.rpartition("/")[0]].append(_font_at(entry.path))
         if not folders:
             families[""] = [Font()]
         self._fonts = [font for family in families.values() for font in family]

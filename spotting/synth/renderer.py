@@ -64,9 +64,8 @@ class Renderer:
         """Paragraphs, tables and forms, one under another. Some are too small to read, but are still to be found."""
         scene, language = Scene(paper(rng, width, height), []), self._vocabulary.language(rng)
         size = log_uniform(rng, 2.5, 7) if rng.random() < _TINY_SHARE else log_uniform(rng, 7, 26)
-        angle = pick(
-            rng, (0.0, 0.0, rng.normal(0, 1), draw_angle(rng, self._turned_share), 90.0 * int(rng.integers(4)))
-        )
+        skew, quarter_turns = rng.normal(0, 1), 90.0 * int(rng.integers(4))
+        angle = pick(rng, (0.0, 0.0, skew, draw_angle(rng, self._turned_share), quarter_turns))
         page = translation(width / 2, height / 2) @ rotation(angle) @ translation(-width / 2, -height / 2)
         top = rng.uniform(-size, 0.15 * height)
         while top < height - size:

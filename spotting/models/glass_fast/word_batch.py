@@ -56,7 +56,7 @@ def sample_words(
     is_wide = ~crops.suits(needed, 1)
     shares = {} if is_wide.all() else {1: 1 - _WIDE_SHARE}
     if is_wide.any():
-        drawn = min(rng.choice(needed[is_wide]), crops.MAX_SPANS)
+        drawn = min(rng.choice(needed[is_wide]) * rng.uniform(1, 1.5), crops.MAX_SPANS)
         shares[min(spans for spans in _WIDE_SPANS if spans >= drawn)] = _WIDE_SHARE
 
     samples = []
