@@ -17,29 +17,7 @@ import wordfreq
 from playwright.sync_api import sync_playwright
 
 FONTS = ("literata", "commissioner", "piazzolla", "geologica")
-LANGUAGES = [
-    "en",
-    "fr",
-    "de",
-    "es",
-    "pt",
-    "pl",
-    "cs",
-    "tr",
-    "it",
-    "vi",
-    "ru",
-    "uk",
-    "el",
-    "zh",
-    "zh-Hant",
-    "ja",
-    "ko",
-    "ar",
-    "he",
-    "hi",
-    "th",
-]
+LANGUAGES = "en fr de es pt pl cs tr it vi ru uk el zh zh-Hant ja ko ar he hi th"
 SCRIPTS = {
     "ru": "CYRILLIC",
     "uk": "CYRILLIC",
@@ -111,11 +89,13 @@ def page(words: list[str], language: str, is_sign: bool) -> tuple[str, str]:
     if is_sign:
         body = sentence(words, language, 3)
         heading = heading.upper() if language not in ("el", "tr") else heading
-        style = f"font: {random.randint(28, 44)}px/1.4 '{family}'; padding: 60px; rotate: {random.uniform(-7, 7)}deg; text-align: center"
+        style = f"font: {random.randint(28, 44)}px/1.4 '{family}'; padding: 60px; text-align: center"
+        style += f"; rotate: {random.uniform(-7, 7)}deg"
     links = "".join(
         f'<link rel="stylesheet" href="{(fontsource / font / sheet).as_uri()}">' for sheet in ("400.css", "700.css")
     )
-    html = f"""<meta charset="utf-8">{links}<body lang="{language}" style="background: {ground}; color: {ink}; margin: 0">
+    html = f"""<meta charset="utf-8">{links}
+        <body lang="{language}" style="background: {ground}; color: {ink}; margin: 0">
         <div dir="auto" style="{style}"><h2>{heading}</h2><p>{body}</p></div>"""
     return html, f"{heading}\n{body}"
 
@@ -124,7 +104,7 @@ with sync_playwright() as playwright:
     tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
         viewport={"width": 860, "height": 420}
     )
-    for language in LANGUAGES:
+    for language in LANGUAGES.split():
         random.seed(f"{seed} {language}")
         words, truth, folder = common_words(language), {}, out / language
         (folder / "images").mkdir(parents=True, exist_ok=True)

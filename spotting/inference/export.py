@@ -1,6 +1,7 @@
 """Exports a model's stages to ONNX. The graphs hold no weights: they point into the safetensors file."""
 
 import contextlib
+import copy
 import io
 import json
 import logging
@@ -11,8 +12,11 @@ import torch
 from onnx import TensorProto, helper
 
 from spotting.inference import quantize
-from spotting.models.folder import EIGHT_BIT, WEIGHTS, ModelFolder
+from spotting.models.folder import EIGHT_BIT, SEVEN_BIT, WEIGHTS, ModelFolder
 from spotting.models.network import Stage, load_network
+
+# AVX2 adds two products of a byte and a weight in 16 bits, which weights of 8 bits can overflow.
+_LARGEST_WEIGHTS = {EIGHT_BIT: 127, SEVEN_BIT: 63}
 
 
 def export_graphs(folder: ModelFolder) -> None:
@@ -22,12 +26,12 @@ def export_graphs(folder: ModelFolder) -> None:
         model = _trace(network.get_submodule(name), stage)
         _point_into_weights(model.graph, f"{name}.", stored)
         (folder.path / f"{name}.onnx").write_bytes(model.SerializeToString())
-        if stage.eight_bit:
-            parts = tuple(f"{name}.{part}." for part in stage.eight_bit)
-            quantize.mark(
-                model.graph, name, network, {key: span for key, span in ranges.items() if key.startswith(parts)}
-            )
-            (folder.path / f"{name}{EIGHT_BIT}.onnx").write_bytes(model.SerializeToString())
+        parts = tuple(f"{name}.{part}." for part in stage.eight_bit)
+        own_ranges = {layer: span for layer, span in ranges.items() if layer.startswith(parts)}
+        for suffix, largest_weight in _LARGEST_WEIGHTS.items() if parts else ():
+            rounded = copy.deepcopy(model)
+            quantize.mark(rounded.graph, name, network, own_ranges, largest_weight)
+            (folder.path / f"{name}{suffix}.onnx").write_bytes(rounded.SerializeToString())
 
 
 def _trace(module: torch.nn.Module, stage: Stage) -> onnx.ModelProto:

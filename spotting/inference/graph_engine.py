@@ -1,5 +1,6 @@
 """Runs exported graphs on the CPU with OpenVINO, without importing PyTorch."""
 
+import platform
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import numpy as np
 from spotting.errors import SpotError
 from spotting.inference.graph_cache import cached
 from spotting.io import images
-from spotting.models.folder import EIGHT_BIT, ModelFolder
+from spotting.models.folder import EIGHT_BIT, SEVEN_BIT, ModelFolder
 
 # Importing OpenVINO sends a usage report through this package; without it, OpenVINO uses a stub.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -22,6 +23,13 @@ import openvino  # noqa: E402
 # OpenVINO's binding builds its tables on first use, and two threads doing so at once deadlock with the GIL.
 _FIRST_CALL = threading.Lock()
 _RARE = ("cjk_reader",)  # stages that are compiled only when first needed
+
+
+def _graph_suffix(abilities: list[str]) -> str:
+    """Processors with bfloat16 also have 8-bit products that cannot overflow. Other x86 ones may not."""
+    if "BF16" in abilities:
+        return EIGHT_BIT
+    return SEVEN_BIT if platform.machine() in ("x86_64", "AMD64") else ""
 
 
 class GraphEngine:
@@ -40,11 +48,8 @@ class GraphEngine:
         }
         processor = self._core.get_property("CPU", "FULL_DEVICE_NAME")
         self._key = repr((folder.identity, openvino.__version__, processor, abilities, self._settings)).encode()
-        # Processors with bfloat16 also have 8-bit products that cannot overflow; older ones do not.
-        graphs, preferred = folder.graphs, EIGHT_BIT if "BF16" in abilities else ""
-        chosen = {
-            stage: graphs.get(stage + preferred, path) for stage, path in graphs.items() if EIGHT_BIT not in stage
-        }
+        graphs, suffix = folder.graphs, _graph_suffix(abilities)
+        chosen = {stage: graphs.get(stage + suffix, path) for stage, path in graphs.items() if "." not in stage}
         compiler = ThreadPoolExecutor(threads)
         self._stages = {
             stage: cache(partial(self._compile, graph))

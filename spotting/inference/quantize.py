@@ -37,11 +37,8 @@ def calibrate(network: Network, config: ModelConfig) -> Ranges:
         for name, module in network.named_modules()
         if isinstance(module, nn.Linear | nn.Conv2d)
     ]
-    model, engine, renderer = (
-        architecture(config),
-        TorchEngine(network),
-        Renderer(every_script=reads_shapes(config.charset)),
-    )
+    model, engine = architecture(config), TorchEngine(network)
+    renderer = Renderer(every_script=reads_shapes(config.charset))
     for seed in range(_SCENES):
         model.predict(engine, renderer.render(np.random.default_rng(seed), *_SCENE_SIZE).image, Options())
     for hook in hooks:
@@ -52,7 +49,7 @@ def calibrate(network: Network, config: ModelConfig) -> Ranges:
     }
 
 
-def mark(graph: onnx.GraphProto, stage: str, network: Network, ranges: Ranges) -> None:
+def mark(graph: onnx.GraphProto, stage: str, network: Network, ranges: Ranges, largest_weight: int) -> None:
     """Round the input and the weights of each calibrated layer, in place."""
     scales: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     # A linear layer is exported as a product with its transposed weight.
@@ -67,7 +64,7 @@ def mark(graph: onnx.GraphProto, stage: str, network: Network, ranges: Ranges) -
                 np.array(0, np.int8 if signed else np.uint8),
             )
             largest = network.get_parameter(f"{name}.weight").detach().abs().flatten(1).amax(1).numpy()
-            scales[weight] = np.maximum(largest, 1e-8) / 127, np.zeros(len(largest), np.int8)
+            scales[weight] = np.maximum(largest, 1e-8) / largest_weight, np.zeros(len(largest), np.int8)
     nodes = []
     for node in graph.node:
         nodes.append(node)

@@ -15,7 +15,7 @@ from spotting.models.settings import stated
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "glass-fast"
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"
-EIGHT_BIT = ".int8"  # ends the name of a stage's faster, optional graph
+EIGHT_BIT, SEVEN_BIT = ".int8", ".int7"  # end the names of a stage's faster, optional graphs
 _MODEL_SOURCES = "spotting.model_sources"  # entry points: a URI's scheme, to a function from the URI to a ModelFolder
 SHIPPED = Path(__file__).parent.parent / "weights"
 
