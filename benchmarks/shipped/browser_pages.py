@@ -2,7 +2,7 @@
 
 python benchmarks/shipped/browser_pages.py FONTSOURCE OUT SEED PICTURES
 
-Needs `pip install wordfreq`, and FONTSOURCE, the `node_modules/@fontsource` folder that holds FONTS. The shipped
+Needs `pip install wordfreq jieba`, and FONTSOURCE, the `node_modules/@fontsource` folder that holds FONTS. The shipped
 models learned from neither. OUT gets a folder for each language, with `images/` and `truth.json`.
 """
 

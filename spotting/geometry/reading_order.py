@@ -70,8 +70,9 @@ def _by_direction(found: list[list[int]], boxes: np.ndarray) -> Iterator[tuple[l
     left = np.arange(len(found))
     candidates = np.exp(1j * np.radians(np.arange(0, 360, 5)))[:, None]
     while len(left):
-        is_near = np.abs(np.angle(headings[left] * candidates.conj(), deg=True)) <= _SAME_DIRECTION
-        chosen = is_near[(is_near * (np.abs(headings[left]) + 1e-6)).sum(1).argmax()]
+        apart = np.abs(np.angle(headings[left] * candidates.conj(), deg=True))  # (candidates, lines)
+        support = np.maximum(1 - apart / _SAME_DIRECTION, 0) * (np.abs(headings[left]) + 1e-6)
+        chosen = apart[support.sum(1).argmax()] <= _SAME_DIRECTION
         yield [found[index] for index in left[chosen]], float(np.angle(headings[left[chosen]].sum(), deg=True))
         left = left[~chosen]
 

@@ -33,6 +33,7 @@ _KNOWN_WORDS = {
 }
 _LETTERS = re.compile(f"[{''.join(scripts.LETTERS.values())}]+")
 _TO_FULL_WIDTH = re.compile(f"(?<={scripts.UNSPACED.pattern})[,:;!?)]|[(](?={scripts.UNSPACED.pattern})")
+_NOT_RUSSIAN = re.compile("[IiÏïJjSsҐґЄєЂђЉљЊњЋћЏџ]")  # as shapes
 _NEIGHBOURS = 6
 
 
@@ -47,11 +48,16 @@ def settled(texts: list[str], centres: np.ndarray, is_wanted: Callable[[str], bo
         return texts
     witnesses = np.flatnonzero([script is not None for script in evident])
 
+    cyrillic = "".join(text for text, script in zip(texts, evident, strict=True) if script == "cyrillic")
+    is_russian = not _NOT_RUSSIAN.search(cyrillic)
+
     def settle(index: int, found: re.Match[str]) -> str:
         letters = found[0]
         possible = _likeliest_scripts(letters)
         if is_wanted and (wanted := [one for one in possible if is_wanted(letters.translate(_TABLES[one]))]):
             possible = wanted
+        if len(possible) > 1 and is_russian and _NOT_RUSSIAN.search(letters):
+            possible = [script for script in possible if script != "cyrillic"]
         if len(possible) > 1:
             distances = np.abs((centres[witnesses] - centres[index]) * (1, 3)).sum(1)
             votes = Counter[str | None]({_KNOWN_WORDS.get(letters): 2})
