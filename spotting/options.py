@@ -9,11 +9,14 @@ from typing import Any, NamedTuple, Protocol, TypedDict
 import numpy as np
 
 from spotting.errors import SpotError
+from spotting.geometry import outlines
 from spotting.results import Word
 from spotting.text.look_alikes import restricted
+from spotting.text.scripts import UNSPACED
 
 MIN_SIZE, MAX_SIZE = 64, 8192
 MAX_LEXICON = 1_000_000
+_LONGEST_IN_A_RUN = 40  # characters of an entry
 
 
 class _Model(Protocol):
@@ -99,12 +102,27 @@ class Options:
         if self.characters is not None:
             words = [replace(word, text="".join(filter(self.characters.__contains__, word.text))) for word in words]
         if self.lexicon is not None:
-            words = [replace(word, text=self._nearest(word.text)) for word in words]
+            words = [listed for word in words for listed in self._listed(word)]
         return [word for word in words if word.text] + unread
 
     @cached_property
     def _by_folded(self) -> dict[str, str]:
         return {word.casefold(): word for word in self.lexicon or ()}
+
+    def _listed(self, word: Word) -> list[Word]:
+        """A run without spaces that is not one entry gives the entries in it, longest first."""
+        if (nearest := self._nearest(word.text)) or not UNSPACED.search(word.text):
+            return [replace(word, text=nearest)]
+        [outline], length = outlines.from_polygons([np.array(word.polygon)]), len(word.text)
+        found, start = [], 0
+        while start < length:
+            ends = range(min(length, start + _LONGEST_IN_A_RUN), start, -1)
+            end = next((end for end in ends if word.text[start:end].casefold() in self._by_folded), None)
+            if end:
+                place = outlines.corners(outlines.part(outline, start / length, end / length, 0, 1)[None])[0]
+                found.append(Word.at(self._by_folded[word.text[start:end].casefold()], word.score, place))
+            start = end or start + 1
+        return found
 
     def _nearest(self, text: str) -> str:
         from rapidfuzz import process

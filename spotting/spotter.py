@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple, Unpack
 from PIL import Image
 
 from spotting.errors import ImageError, SpotError
+from spotting.inference.devices import chosen_device
 from spotting.io import containers, files, pages
 from spotting.io.sources import Source, expand, held_bytes, keep, loaded, reference
 from spotting.io.threads import Budget, in_order
@@ -96,7 +96,7 @@ class Spotter:
     @classmethod
     def _on(cls, folder: ModelFolder, placement: _Placement) -> "Spotter":
         config, model = folder.config, model_id(folder)
-        device, cores = _choose_device(placement.device), placement.threads or usable_cores()
+        device, cores = chosen_device(placement.device), placement.threads or usable_cores()
         if device == "cpu" and folder.graphs:
             from spotting.inference.graph_engine import GraphEngine
 
@@ -246,18 +246,3 @@ def usable_cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, -(-quota // period))
     return cores
-
-
-def _choose_device(device: str) -> str:
-    # Importing PyTorch takes over a second, so it is asked only on machines with NVIDIA's driver.
-    if device == "cpu" or (device == "auto" and not shutil.which("nvidia-smi")):
-        return "cpu"
-    if device != "auto" and device.partition(":")[0] != "cuda":
-        raise SpotError(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
-    import torch
-
-    if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if not torch.cuda.is_available():
-        raise SpotError(f"device {device!r}: PyTorch finds no GPU")
-    return device

@@ -6,7 +6,7 @@
 import sys
 from collections.abc import Iterable
 from functools import singledispatch
-from typing import Any
+from typing import Any, Protocol, cast
 
 import cv2
 import numpy as np
@@ -14,17 +14,26 @@ import numpy as np
 from spotting.geometry import outlines
 from spotting.geometry.boxes import RotatedBox, rotation, scaling, transform, translation
 
-Picture = Any
-"""(height, width, channels): an array, or a tensor on an engine's device."""
+
+class Picture(Protocol):
+    """(..., height, width, channels): an array, or a tensor on an engine's device."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def reshape(self, first: int, second: int, /) -> Any: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, place: Any, /) -> Any: ...
+    def __setitem__(self, place: Any, values: Any, /) -> None: ...
+    def __mul__(self, factor: int, /) -> "Picture": ...
 
 
 def assembled(width: int, height: int, parts: Iterable[tuple[int, int, Picture]]) -> Picture:
     """A black picture with each part laid at its x and y."""
-    whole = None
+    parts = list(parts)
+    first: Any = parts[0][2]
+    shape = (height, width, first.shape[2])
+    whole: Picture = np.zeros(shape, first.dtype) if isinstance(first, np.ndarray) else first.new_zeros(shape)
     for x, y, part in parts:
-        if whole is None:
-            shape = (height, width, part.shape[2])
-            whole = np.zeros(shape, part.dtype) if isinstance(part, np.ndarray) else part.new_zeros(shape)
         whole[y : y + part.shape[0], x : x + part.shape[1]] = part
     return whole
 
@@ -35,11 +44,12 @@ def padded(picture: Picture, multiple: int) -> Picture:
 
 
 def concatenated(pictures: list[Picture]) -> Picture:
-    return np.concatenate(pictures) if isinstance(pictures[0], np.ndarray) else sys.modules["torch"].cat(pictures)
+    library: Any = np if isinstance(pictures[0], np.ndarray) else sys.modules["torch"]
+    return library.concatenate(pictures)
 
 
 def on_host(picture: Picture) -> np.ndarray:
-    return picture if isinstance(picture, np.ndarray) else picture.contiguous().cpu().numpy()
+    return picture if isinstance(picture, np.ndarray) else cast(Any, picture).contiguous().cpu().numpy()
 
 
 def halved(image: np.ndarray) -> np.ndarray:
@@ -48,8 +58,9 @@ def halved(image: np.ndarray) -> np.ndarray:
 
 
 @singledispatch
-def resized(image: Picture, width: int, height: int) -> Picture:
-    """Halving first is as clean as area averaging, and several times faster."""
+def resized(picture: Picture, width: int, height: int) -> Any:
+    """A picture of the same kind. Halving first is as clean as area averaging, and several times faster."""
+    image = np.asarray(picture)
     while image.shape[1] >= 2 * width and image.shape[0] >= 2 * height:
         image = halved(image)
     return image if image.shape[:2] == (height, width) else cv2.resize(image, (width, height))
@@ -72,8 +83,9 @@ def turned(image: np.ndarray, angle: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 @singledispatch
-def straightened(array: Picture, regions: np.ndarray, height: int, width: int) -> Picture:
-    """(N, height, width, channels): each outline's region of `array`, laid straight. Edges repeat outwards."""
+def straightened(picture: Picture, regions: np.ndarray, height: int, width: int) -> Any:
+    """(N, height, width, channels), of the same kind: each outline's region, laid straight. Edges repeat outwards."""
+    array = np.asarray(picture)
     levels = outlines.pyramid_levels(regions, height)
     grids = outlines.sampling_grid(regions.astype(np.float32), *outlines.grid_weights(height, width))
     # Only each word's surroundings are halved, on the same lattice as if the whole array were.

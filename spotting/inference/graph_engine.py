@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from spotting.errors import SpotError
+from spotting.geometry.resampling import Picture
 from spotting.inference.graph_cache import cached
 from spotting.io import images
 from spotting.models.folder import EIGHT_BIT, SEVEN_BIT, ModelFolder
@@ -71,7 +72,7 @@ class GraphEngine:
     def picture(self, image: bytes | np.ndarray) -> np.ndarray:
         return images.decode(image) if isinstance(image, bytes) else image
 
-    def run(self, stage: str, *inputs: np.ndarray) -> list[np.ndarray]:
+    def run(self, stage: str, *inputs: Picture) -> list[np.ndarray]:
         requests = vars(self._own)
         is_first = stage not in requests
         with _FIRST_CALL if is_first else nullcontext():

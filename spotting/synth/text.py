@@ -4,6 +4,7 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files as package_files
 
@@ -52,11 +53,11 @@ class Language:
 
     def __init__(self, text: str) -> None:
         self.words, counts = [], []
-        for line in unicodedata.normalize("NFC", text).splitlines():
+        for number, line in enumerate(unicodedata.normalize("NFC", text).splitlines(), 1):
             word, _, count = line.partition("\t")
             for part in word.split():
                 self.words.append(part)
-                counts.append(int(count) if count.strip().isdecimal() else 1)
+                counts.append(_count(count, number))
         # Damped counts keep common words common without drowning the rest.
         self._odds = np.cumsum(np.array(counts, np.float64) ** 0.6)
         letters = Counter(filter(str.isalpha, "".join(self.words)))
@@ -112,6 +113,13 @@ class Language:
         return run + pick(rng, "：：。。，？") if rng.random() < 0.2 else run
 
 
+def _count(text: str, line: int) -> float:
+    with suppress(ValueError):
+        if 0 <= (count := float(text.strip() or 1)) < np.inf:
+            return count
+    raise SpotError(f"line {line}: after the tab, {text[:20]!r} is not a count")
+
+
 @cache
 def built_in() -> Language:
     return Language((package_files(__package__) / "words.txt").read_text("utf-8"))
@@ -161,6 +169,8 @@ def _load(location: str) -> Language:
         language = Language(files.read_bytes(location).decode("utf-8-sig"))
     except (OSError, UnicodeDecodeError) as error:
         raise SpotError(f"{location}: cannot be read as a UTF-8 word list ({error})") from error
+    except SpotError as error:
+        raise SpotError(f"{location}: {error}") from error
     if not language.words:
         raise SpotError(f"{location}: holds no words")
     return language

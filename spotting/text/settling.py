@@ -48,7 +48,7 @@ def settled(texts: list[str], centres: np.ndarray, is_wanted: Callable[[str], bo
         return texts
     witnesses = np.flatnonzero([script is not None for script in evident])
 
-    cyrillic = "".join(text for text, script in zip(texts, evident, strict=True) if script == "cyrillic")
+    cyrillic = "".join(_main_letters(texts[index]) for index in witnesses if evident[index] == "cyrillic")
     is_russian = not _NOT_RUSSIAN.search(cyrillic)
 
     def settle(index: int, found: re.Match[str]) -> str:
@@ -75,8 +75,12 @@ def _likeliest_scripts(letters: str) -> list[str]:
     return [script for script, count in counts.items() if count == max(counts.values())]
 
 
+def _main_letters(text: str) -> str:
+    return max(_LETTERS.findall(text), key=len, default="")
+
+
 def _evident_script(text: str) -> str | None:
-    letters = max(_LETTERS.findall(text), key=len, default="")
+    letters = _main_letters(text)
     possible = _likeliest_scripts(letters)
     return possible[0] if len(possible) == 1 and len(letters) > 1 else _KNOWN_WORDS.get(letters)
 

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from spotting.inference.devices import chosen_device
 from spotting.io import drawing, files
 from spotting.models import Batch
 from spotting.spotter import usable_cores
@@ -20,7 +21,7 @@ from spotting.training.run import Run
 
 
 def train_locally(run: Run, reporter: Reporter, pause_after: float = 0) -> None:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(chosen_device())
     # A GPU needs every spare core to feed it.
     loaders = max(1, usable_cores() - 1) if device.type == "cuda" else usable_cores() // CORES_TO_A_LOADER
 

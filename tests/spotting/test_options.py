@@ -74,3 +74,9 @@ def test_a_result_draws_itself_without_holding_its_image(spotter, tmp_path, monk
     with pytest.raises(SpotError, match="pass it to draw"):
         from_memory.draw()
     assert from_memory.draw(STREET) == drawn and from_memory._repr_jpeg_() is None
+
+
+def test_a_lexicon_finds_its_words_in_a_run_without_spaces():
+    run = Word.at("欢迎来到北京大学图书馆", 0.9, np.array([[0, 0], [110, 0], [110, 10], [0, 10]]))
+    found = Options(lexicon=["北京", "北京大学", "欢迎", "上海"]).corrected([run])
+    assert [(word.text, word.box.cx, word.box.w) for word in found] == [("欢迎", 10, 20), ("北京大学", 60, 40)]

@@ -12,6 +12,7 @@ import ray
 from ray.util import placement_group, remove_placement_group
 
 from spotting.errors import SpotError
+from spotting.inference.devices import gpu_fault
 from spotting.io import files
 from spotting_pipelines.execution import startup
 
@@ -39,23 +40,11 @@ def _has_usable_gpu(node: Node) -> bool:
     """Asks one node for each kind of GPU."""
     if node.gpu_kind not in _usable_by_kind:
         # The process ends after its one call, which frees the GPU's memory.
-        probe = ray.remote(num_cpus=0, max_calls=1, label_selector={_NODE_LABEL: node.id})(_gpu_fault)
+        probe = ray.remote(num_cpus=0, max_calls=1, label_selector={_NODE_LABEL: node.id})(gpu_fault)
         if fault := ray.get(probe.remote()):
             _logger.warning("Ray counts a GPU that is left unused: %s", fault)
         _usable_by_kind[node.gpu_kind] = not fault
     return _usable_by_kind[node.gpu_kind]
-
-
-def _gpu_fault() -> str | None:
-    import torch
-
-    if not torch.cuda.is_available():
-        return "PyTorch finds no CUDA device"
-    try:
-        torch.ones(1, device="cuda").add(1).item()
-    except RuntimeError as error:
-        return str(error).splitlines()[0]
-    return None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ Points and directions are complex numbers, x + iy.
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -88,52 +89,85 @@ def find_outlines(fields: np.ndarray) -> Found:
     return found[cores.largest(cores.chances) > _LEAST_PEAK]
 
 
+class _Frames(NamedTuple):
+    """Each of N words' own coordinates: from its middle, along the way that it reads, in units of its height."""
+
+    middle: np.ndarray
+    heading: np.ndarray  # of unit length
+    height: np.ndarray
+    certainty: np.ndarray  # logit that it reads along `heading`
+
+
 def _fit(cores: _Cores, positions: np.ndarray, boxes: np.ndarray) -> Found:
+    """From the `positions` (P,) of cells and the `boxes` (P, FIELDS) that they predict."""
     owners = cores.owners
-    # Not as a product with (1, 1j), which wakes the BLAS library's threads and leaves them spinning.
-    pairs = (layout.OFFSET, layout.AXIS, layout.DIRECTION)
-    offsets, axes, directions = (boxes[:, pair].view(np.complex128)[:, 0] for pair in pairs)
     heights = layout.BASE_HEIGHT * np.exp(boxes[:, layout.LOG_HEIGHT].clip(-2, 4))
-    centres = positions + offsets * heights
-    height, middle = cores.mean(heights), cores.mean(centres)
+    centres = positions + _complex(boxes, layout.OFFSET) * heights
+    frames = _frames(cores, boxes, centres, heights)
 
-    # A short word's axis comes from its cells' angles, a long one's from how they lie.
-    spread = (centres - middle[owners]) / height[owners]
-    heading = np.exp(0.5j * np.angle(cores.mean(axes + spread**2)))
-    certainty = cores.mean((directions * heading.conj()[owners]).real)
-    heading = np.where(certainty < 0, -heading, heading)
+    # What each cell says, in its word's frame: (P,) each.
+    to_frame = frames.heading.conj()[owners]
+    points = (centres - frames.middle[owners]) / frames.height[owners] * to_frame
+    angles = np.angle(_complex(boxes, layout.AXIS) * to_frame**2) / 2
+    slopes = np.tan(angles.clip(-1.25, 1.25))
+    relative_heights = heights / frames.height[owners]
+    reaches = boxes[:, layout.REACH].clip(0, layout.MAX_REACH) * relative_heights / np.sqrt(1 + slopes**2)
 
-    # In each word's own frame, in word heights, the centre line is a cubic through the centres and their slopes.
-    local = spread * heading.conj()[owners]
-    slopes = np.tan((np.angle(axes * heading.conj()[owners] ** 2) / 2).clip(-1.25, 1.25))
-    extent = np.maximum(cores.largest(np.abs(local.real)), 1.0)
-    x, level = local.real / extent[owners], 1 / (1 + slopes**2)
-    values, gradients = _cubic_terms(x)
-    gradients = gradients * (level / extent[owners])[:, None]
-    normal = cores.mean(values[:, :, None] * values[:, None] + gradients[:, :, None] * gradients[:, None])
-    moments = cores.mean(values * local.imag[:, None] + gradients * (slopes * level)[:, None])
-    cubic = np.linalg.solve(normal + _STIFFNESS / extent[:, None, None] ** 2, moments[..., None])
-
-    reach = boxes[:, layout.REACH].clip(0, layout.MAX_REACH) * heights / height[owners] * np.sqrt(level)
-    start, end = (side * _far_end(cores, side * local.real, reach) for side in (-1, 1))
+    # At each rib of each word: (N, RIBS) each.
+    start, end = -_far_end(cores, -points.real, reaches), _far_end(cores, points.real, reaches)
     along = np.linspace(start, end, RIBS, axis=1)
-    values, gradients = _cubic_terms(along / extent[:, None])
-    line = along + 1j * (values @ cubic)[..., 0]
-    tangents = 1 + 1j * (gradients @ cubic)[..., 0] / extent[:, None]
+    line, tangents, curved = _straight_unless_bowed(*_centre_line(cores, points, slopes, along))
+    taper = cores.mean(points.real * (relative_heights - 1)) / (cores.mean(points.real**2) + 0.2)
+    rib_lengths = (1 + taper[:, None] * along).clip(0.5, 1.5)
+    slant = cores.mean(boxes[:, layout.SLANT]).clip(-1, 1)
+    ribs = tangents / np.abs(tangents) * (1j + slant[:, None]) * rib_lengths
 
+    edges = np.stack([line - ribs / 2, line + ribs / 2], 1)  # (N, top and bottom, RIBS)
+    edges = edges * (frames.heading * frames.height)[:, None, None] + frames.middle[:, None, None]
+    outlines = np.stack([edges.real, edges.imag], -1).astype(np.float32)
+    return Found(outlines, curved, cores.mean(cores.chances), frames.certainty)
+
+
+def _complex(boxes: np.ndarray, pair: slice) -> np.ndarray:
+    # Not as a product with (1, 1j), which wakes the BLAS library's threads and leaves them spinning.
+    return boxes[:, pair].view(np.complex128)[:, 0]
+
+
+def _frames(cores: _Cores, boxes: np.ndarray, centres: np.ndarray, heights: np.ndarray) -> _Frames:
+    height, middle = cores.mean(heights), cores.mean(centres)
+    # A short word's axis comes from its cells' angles, a long one's from how they lie. Both are at twice the angle.
+    spread = (centres - middle[cores.owners]) / height[cores.owners]
+    doubled_axis = cores.mean(_complex(boxes, layout.AXIS) + spread**2)
+    axis = np.exp(0.5j * np.angle(doubled_axis))
+    agreement = cores.mean((_complex(boxes, layout.DIRECTION) * axis.conj()[cores.owners]).real)
+    return _Frames(middle, np.where(agreement < 0, -axis, axis), height, np.abs(agreement))
+
+
+def _centre_line(
+    cores: _Cores, points: np.ndarray, slopes: np.ndarray, along: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points and tangents (N, RIBS) at `along`, of the least-squares cubic through the cells' points and slopes."""
+    extent = np.maximum(cores.largest(np.abs(points.real)), 1.0)  # (N,); scales x to about -1 to 1
+    trust = 1 / (1 + slopes**2)  # a steep slope says little
+    values, gradients = _cubic_terms(points.real / extent[cores.owners])  # (P, 4)
+    gradients = gradients * (trust / extent[cores.owners])[:, None]
+    gram = cores.mean(values[:, :, None] * values[:, None] + gradients[:, :, None] * gradients[:, None])  # (N, 4, 4)
+    moments = cores.mean(values * points.imag[:, None] + gradients * (slopes * trust)[:, None])  # (N, 4)
+    coefficients = np.linalg.solve(gram + _STIFFNESS / extent[:, None, None] ** 2, moments[..., None])
+
+    values, gradients = _cubic_terms(along / extent[:, None])  # (N, RIBS, 4)
+    line = along + 1j * (values @ coefficients)[..., 0]
+    tangents = 1 + 1j * (gradients @ coefficients)[..., 0] / extent[:, None]
+    return line, tangents
+
+
+def _straight_unless_bowed(line: np.ndarray, tangents: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same, with slight bends taken out, and which words are curved, (N,)."""
     chord = np.linspace(line[:, 0], line[:, -1], RIBS, axis=1)
     curved = np.abs(line - chord).max(1) > _LEAST_BOW
-    line = np.where(curved[:, None], line, chord + (line - chord).mean(1, keepdims=True))
-    tangents = np.where(curved[:, None], tangents, line[:, -1:] - line[:, :1])
-
-    taper = cores.mean(local.real * (heights / height[owners] - 1)) / (cores.mean(local.real**2) + 0.2)
-    slant = cores.mean(boxes[:, layout.SLANT]).clip(-1, 1)
-    half_ribs = tangents / np.abs(tangents) * (1j + slant[:, None]) * (1 + taper[:, None] * along).clip(0.5, 1.5) / 2
-    edges = (
-        np.stack([line - half_ribs, line + half_ribs], 1) * (heading * height)[:, None, None] + middle[:, None, None]
-    )
-    outlines = np.stack([edges.real, edges.imag], -1).astype(np.float32)
-    return Found(outlines, curved, cores.mean(cores.chances), np.abs(certainty))
+    straight = chord + (line - chord).mean(1, keepdims=True)
+    line = np.where(curved[:, None], line, straight)
+    return line, np.where(curved[:, None], tangents, line[:, -1:] - line[:, :1]), curved
 
 
 def _cubic_terms(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from further away.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import shapely
@@ -108,7 +109,7 @@ def merged(looks: list[list[Word]]) -> list[Word]:
     return [word for (_, word), stays in zip(ranked, kept, strict=True) if stays]
 
 
-def _detect(engine: Engine, picture: Picture) -> list[Picture]:
+def _detect(engine: Engine, picture: Picture) -> list[Any]:
     """The detector's maps, (h, w, channels). A large picture goes in tiles, whose maps are joined: no word is cut."""
     height, width = picture.shape[:2]
     axis = int(width > height)

@@ -44,8 +44,8 @@ def predict(engine: Engine, config: ModelConfig, image: Picture, options: Option
     # Turning a long strip by other than quarters would need a vast canvas.
     if angle is None or (angle % 90 and max(image.shape[:2]) > 4 * min(image.shape[:2])):
         return words
-    level, matrix = turned(on_host(image), -angle)
-    level = engine.picture(level)
+    pixels, matrix = turned(on_host(image), -angle)
+    level = engine.picture(pixels)
     scale = max(first.picture.shape[:2]) / max(image.shape[:2])
     again = read(level, *search.look_at(engine, level, scale))
     return search.merged([words, [_mapped(word, np.linalg.inv(matrix)) for word in again]])
