@@ -1,8 +1,8 @@
 """What a model is, besides its weights."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from spotting.errors import SpotError
 from spotting.models.settings import optional
@@ -35,6 +35,8 @@ class ModelConfig:
     """These two are glass-r50's ablations."""
     true_boxes: bool = optional(False)
     """Whether glass-r50's recogniser learns from true boxes and not from proposals, and is validated on them."""
+    revision: Literal[1, 2] = field(default=2, metadata={"unstated": True})
+    """The layers of glass-r50 and mango-r50: 1 is those of release 0.3.0. It is no part of a run's name."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "calibration", tuple(self.calibration))
@@ -50,6 +52,14 @@ class ModelConfig:
         is_ablated = (self.features, self.angle_loss, self.true_boxes) != ("fused", "sine-squared", False)
         if is_ablated and self.architecture != "glass-r50":
             raise SpotError(f"features, angle_loss and true_boxes are glass-r50's, not {self.architecture}'s")
+
+    @property
+    def is_full_size(self) -> bool:
+        return self.architecture in ("glass-r50", "mango-r50")
+
+    def with_revision_of(self, stored: dict[str, Any]) -> "ModelConfig":
+        """A full-size model or run that was stored without a revision has the first."""
+        return replace(self, revision=stored.get("revision", 1)) if self.is_full_size else self
 
     @property
     def readable(self) -> frozenset[str]:

@@ -78,7 +78,7 @@ class ModelFolder:
             stored = json.loads((self.path / CONFIG).read_text("utf-8-sig"))
             if (version := stored.pop("format_version")) > FORMAT_VERSION:
                 raise SpotError(f"{self.path}: a model of format {version}, from a later release; upgrade spotting")
-            return ModelConfig(**stored)
+            return ModelConfig(**stored).with_revision_of(stored)
         except (ValueError, TypeError, KeyError) as error:
             raise SpotError(f"{self.path / CONFIG}: not a model's config ({error})") from error
 
@@ -91,4 +91,5 @@ class ModelFolder:
 
 
 def config_file(config: ModelConfig) -> bytes:
-    return json.dumps({"format_version": FORMAT_VERSION, **stated(config)}, indent=2).encode() + b"\n"
+    revision = {"revision": config.revision} if config.is_full_size else {}
+    return json.dumps({"format_version": FORMAT_VERSION, **stated(config), **revision}, indent=2).encode() + b"\n"

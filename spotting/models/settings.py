@@ -17,5 +17,5 @@ def stated(settings: Any) -> dict[str, Any]:
     return {
         one.name: stated(value) if is_dataclass(value) else value
         for one, value in values
-        if not (one.metadata.get("optional") and value == one.default)
+        if not one.metadata.get("unstated") and not (one.metadata.get("optional") and value == one.default)
     }

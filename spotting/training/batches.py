@@ -9,7 +9,6 @@ import numpy as np
 from spotting.data.labels import Label
 from spotting.data.scenes import Scene
 from spotting.data.shards import Split
-from spotting.geometry import outlines
 from spotting.geometry.boxes import translation, upright
 from spotting.geometry.resampling import warp
 from spotting.io.tables import Row
@@ -22,6 +21,7 @@ from spotting.synth.renderer import Renderer, draw_angle, shared_renderer
 from spotting.text.shapes import reads_shapes
 from spotting.training.mosaic import mosaic
 from spotting.training.recipe import Recipe
+from spotting.training.views import warped, whole_views
 
 _SPANS = (*[1] * 20, *[2] * 9, 3, 3, 3, 5)  # of the crops of a step
 _FEWEST_FONTS = 16  # in such a step
@@ -47,7 +47,7 @@ class BatchSource:
 
 
 def make_batch(rows: list[Row], seed: Sequence[int], recipe: Recipe) -> Batch:
-    """A random view of each row, and rendered scenes up to the batch size: `images` (B, S, S, 3) and the targets."""
+    """A random view of each row, and rendered scenes up to the batch size: `images` (B, H, W, 3) and the targets."""
     rng, size = np.random.default_rng(seed), recipe.image_size
     renderer = shared_renderer(recipe.assets, recipe.turned_share, reads_shapes(recipe.model.charset))
     stored = [_with_labels(Scene.from_row(row).with_case_marked(), recipe.labels) for row in rows]
@@ -58,6 +58,8 @@ def make_batch(rows: list[Row], seed: Sequence[int], recipe: Recipe) -> Batch:
         scenes = [_whole(scene, rng, size) for scene in stored] + [renderer.render_plate(rng, size) for _ in rendered]
     elif recipe.mosaic:
         scenes = [mosaic(stored, [renderer.render(rng, size, size) for _ in rendered], recipe.words_per_step, rng)]
+    elif recipe.views != "crops":
+        scenes = whole_views(stored + [renderer.render(rng, size, size * 3 // 4) for _ in rendered], rng, recipe)
     else:
         scenes = [_augmented(scene, rng, recipe, renderer) for scene in stored]
         scenes += [renderer.render(rng, size, size) for _ in rendered]
@@ -111,10 +113,7 @@ def _augmented(scene: Scene, rng: np.random.Generator, recipe: Recipe, renderer:
 def _view(scene: Scene, rng: np.random.Generator, recipe: Recipe, angle: float) -> Scene:
     """A turned, scaled square of the scene, mostly near a word."""
     size, extent = recipe.image_size, np.array(scene.image.shape[1::-1], np.float64)
-    # Text that is known to be somewhere, but not where, makes the whole image unfit to learn background from.
-    everywhere = Label("", upright(np.zeros(2), extent), ignore=True)
-    labels = [everywhere if label.polygon is None else label for label in scene.labels]
-    legible = [label.polygon for label in labels if not label.ignore and label.polygon is not None]
+    legible = [label.polygon for label in scene.labels if not label.ignore and label.polygon is not None]
 
     zoom = log_uniform(rng, 0.65, 1.6) if rng.random() < 0.85 else log_uniform(rng, 1.6, 4)
     scale = recipe.model.search_scale(*scene.image.shape[1::-1]) * zoom
@@ -132,14 +131,4 @@ def _view(scene: Scene, rng: np.random.Generator, recipe: Recipe, angle: float) 
         inset = np.minimum(0.45 * size / scale, extent / 2)
         centre = centre.clip(inset, extent - inset)
     matrix = translation(size / 2, size / 2) @ pose(rng, scale, angle) @ translation(*-centre)
-
-    view = Scene(warp(scene.image, matrix, scale, (size, size)), [label.mapped(matrix) for label in labels])
-    regions = view.outlines()
-    lengths, heights = outlines.sizes(regions)
-    shows = ((regions.max((1, 2)) > 0) & (regions.min((1, 2)) < size)).all(1)
-    view.labels = [
-        replace(label, ignore=label.ignore or not label.can_be_read(length, height))
-        for label, length, height, visible in zip(view.labels, lengths, heights, shows, strict=True)
-        if visible
-    ]
-    return view
+    return warped(scene, matrix, scale, (size, size))

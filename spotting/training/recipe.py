@@ -28,6 +28,7 @@ class Recipe:
     images_per_step: int = 8
     words_per_step: int = 96
     image_size: int = 256
+    views: Literal["crops", "glass", "mango"] = optional("crops")
     rendered_share: float = 0.5
     data_weights: tuple[float, ...] = ()
     turned_share: float = 0.35

@@ -62,7 +62,8 @@ class Run:
             raise SpotError(f"run {name} exists with another {', '.join(changed)}; choose another --name")
         # New characters go at the end, so the known ones keep their classes.
         charset = recipe.model.charset + run.notes().get("added_characters", "")
-        return replace(run, recipe=replace(recipe, model=replace(recipe.model, charset=charset)))
+        model = replace(recipe.model, charset=charset).with_revision_of(run.notes()["recipe"]["model"])
+        return replace(run, recipe=replace(recipe, model=model))
 
     def unlearnable(self) -> dict[str, int]:
         """How many training labels are learned as places but not as text, by reason."""
