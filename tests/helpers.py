@@ -16,7 +16,10 @@ from spotting.data.labels import Label
 from spotting.data.scenes import shard_row
 from spotting.geometry.boxes import upright
 from spotting.io import images, tables
+from spotting.models import architecture
 from spotting.models.config import ModelConfig
+from spotting.models.folder import ModelFolder
+from spotting.training import general
 from spotting.training.recipe import Recipe
 
 WORDS = ("MARKET", "Bakery", "EXIT", "Coffee", "OPEN", "Station")
@@ -71,6 +74,21 @@ def write_icdar(folder: Path, count: int) -> Path:
 def tiny_recipe(**changes) -> Recipe:
     small = {"steps": 4, "images_per_step": 2, "words_per_step": 4, "image_size": 128, "validations": 1}
     return Recipe(**{"name": "tiny", "model": ModelConfig(width=0.25), "export": False, **small, **changes})
+
+
+def untrained(config: ModelConfig) -> ModelFolder:
+    import torch
+
+    from spotting.models.network import save_network
+
+    torch.manual_seed(0)
+    return save_network(architecture(config).network(), config)
+
+
+def shorten_the_general_check(monkeypatch) -> None:
+    """To two of its pictures, since reading all of them takes several seconds."""
+    rows = general.shipped_rows("check")
+    monkeypatch.setattr(general, "shipped_rows", lambda _: [rows[0], rows[-1]])
 
 
 class Recorder:

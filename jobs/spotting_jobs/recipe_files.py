@@ -19,8 +19,11 @@ class _Checked(pydantic.BaseModel, extra="forbid"):
     recipe: Recipe
 
 
-def load_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
-    """A shipped name or a file. Each change is `key=value` or `table.key=value`, with the value in TOML."""
+def load_recipe(name: str, changes: Sequence[str] = (), is_fine_tuning: bool = False) -> Recipe:
+    """A shipped name or a file. Each change is `key=value` or `table.key=value`, with the value in TOML.
+
+    For fine-tuning, the settings in the table `fine_tuning` take the place of the others.
+    """
     shipped = {path.stem: str(path) for path in sorted(_SHIPPED.glob("*.toml"))}
     location = shipped.get(name, name)
     if not files.exists(location):
@@ -30,6 +33,9 @@ def load_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
     except ValueError as error:
         raise SpotError(f"{location}: not TOML in UTF-8 ({error})") from error
     settings.setdefault("name", posixpath.splitext(posixpath.basename(location))[0])
+    if not isinstance(for_fine_tuning := settings.pop("fine_tuning", {}), dict):
+        raise SpotError(f"recipe {name}: fine_tuning must be a table of settings")
+    settings |= for_fine_tuning if is_fine_tuning else {}
     for change in changes:
         _apply(settings, change)
     try:

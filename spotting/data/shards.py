@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,7 @@ HELD_OUT = "held-out"  # names the train rows that training leaves for validatio
 ROWS_PER_GROUP = 16  # training reads row groups at random
 _ROWS_PER_DRAW = 6
 _FEWEST_TO_HOLD_OUT = 20
+_STRAY_CASE_SHARE = 0.02
 
 
 class Group(NamedTuple):
@@ -85,8 +86,19 @@ class Split:
 class Census(NamedTuple):
     """Of the train rows' words that are not ignored: their characters, and how many there are of each shape."""
 
-    characters: frozenset[str]
+    characters: Counter[str]
     shapes: Counter[tuple[int, int]]  # characters, and the box's width over its height, rounded up
+
+    @property
+    def case(self) -> Literal["upper", "lower", "mixed"]:
+        """Labels that are nearly all in one case were probably typed without regard to the print's."""
+        upper, lower = (
+            sum(count for character, count in self.characters.items() if is_of_case(character))
+            for is_of_case in (str.isupper, str.islower)
+        )
+        if min(upper, lower) >= _STRAY_CASE_SHARE * (upper + lower):
+            return "mixed"
+        return "upper" if upper > lower else "lower"
 
 
 @dataclass(frozen=True)
@@ -135,9 +147,7 @@ class Shards:
     def census(self) -> Census:
         with ThreadPoolExecutor(8) as pool:
             parts = list(pool.map(_census, self.files))
-        return Census(
-            frozenset().union(*(part.characters for part in parts)), sum((part.shapes for part in parts), Counter())
-        )
+        return Census(*(sum(counts, Counter()) for counts in zip(*parts, strict=True)))
 
     def for_training(self) -> Split:
         """The `train` rows. Without `val` rows, a tenth of them is held out, or less of a large dataset."""
@@ -166,7 +176,7 @@ def _census(location: str) -> Census:
     words = [word for word in pc.list_flatten(rows["words"]).to_pylist() if not word["ignore"]]
     aspects = (math.ceil(word["box"]["w"] / max(word["box"]["h"], 1)) if word["box"] else 0 for word in words)
     lengths = (len(word["text"]) for word in words)
-    return Census(frozenset("".join(word["text"] for word in words)), Counter(zip(lengths, aspects, strict=True)))
+    return Census(Counter("".join(word["text"] for word in words)), Counter(zip(lengths, aspects, strict=True)))
 
 
 def _split_counts(file: pq.ParquetFile, number: int) -> dict[str, int]:

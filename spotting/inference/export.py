@@ -1,7 +1,6 @@
 """Exports a model's stages to ONNX. The graphs hold no weights: they point into the safetensors file."""
 
 import contextlib
-import copy
 import io
 import json
 import logging
@@ -19,19 +18,40 @@ from spotting.models.network import Stage, load_network
 _LARGEST_WEIGHTS = {EIGHT_BIT: 127, SEVEN_BIT: 63}
 
 
-def export_graphs(folder: ModelFolder) -> None:
-    network, stored = load_network(folder), folder.weights.read_bytes()
+def export_graphs(folder: ModelFolder, lender: ModelFolder | None = None) -> None:
+    """With a `lender`, its graphs are taken and nothing is traced."""
+    if lender is None:
+        trace_graphs(folder)
+    network, traced = load_network(folder), (lender or folder).graphs
     ranges = quantize.calibrate(network, folder.config) if network.stages() else {}
+    for name, stage in network.stages().items():
+        (folder.path / f"{name}.onnx").write_bytes(graph := traced[name].read_bytes())
+        parts = tuple(f"{name}.{part}." for part in stage.eight_bit)
+        own_ranges = {layer: span for layer, span in ranges.items() if layer.startswith(parts)}
+        for suffix, largest_weight in _LARGEST_WEIGHTS.items() if parts else ():
+            rounded = onnx.load_from_string(graph)
+            quantize.mark(rounded.graph, name, network, own_ranges, largest_weight)
+            (folder.path / f"{name}{suffix}.onnx").write_bytes(rounded.SerializeToString())
+
+
+def trace_graphs(folder: ModelFolder) -> None:
+    """Each stage's graph at full precision."""
+    network, stored = load_network(folder), folder.weights.read_bytes()
     for name, stage in network.stages().items():
         model = _trace(network.get_submodule(name), stage)
         _point_into_weights(model.graph, f"{name}.", stored)
         (folder.path / f"{name}.onnx").write_bytes(model.SerializeToString())
-        parts = tuple(f"{name}.{part}." for part in stage.eight_bit)
-        own_ranges = {layer: span for layer, span in ranges.items() if layer.startswith(parts)}
-        for suffix, largest_weight in _LARGEST_WEIGHTS.items() if parts else ():
-            rounded = copy.deepcopy(model)
-            quantize.mark(rounded.graph, name, network, own_ranges, largest_weight)
-            (folder.path / f"{name}{suffix}.onnx").write_bytes(rounded.SerializeToString())
+
+
+def can_lend_graphs(lender: ModelFolder, folder: ModelFolder) -> bool:
+    """Whether it has graphs, and its file holds each weight in the same place."""
+    first, second = (_header(one.weights.read_bytes()) for one in (lender, folder))
+    return bool(lender.graphs) and first == second and lender.config.max_length == folder.config.max_length
+
+
+def _header(stored: bytes) -> bytes:
+    """A safetensors file up to its data: the header's length in 8 bytes, then the header."""
+    return stored[: 8 + int.from_bytes(stored[:8], "little")]
 
 
 def _trace(module: torch.nn.Module, stage: Stage) -> onnx.ModelProto:
@@ -50,7 +70,7 @@ def _trace(module: torch.nn.Module, stage: Stage) -> onnx.ModelProto:
 
 
 def _point_into_weights(graph: onnx.GraphProto, prefix: str, stored: bytes) -> None:
-    data_start = 8 + int.from_bytes(stored[:8], "little")
+    data_start = len(_header(stored))
     header = json.loads(stored[8:data_start])
     casts = []
     for tensor in graph.initializer:

@@ -1,12 +1,14 @@
 """Cuts labels of whole lines into words, where a model sees as many words as the label has."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import shapely
 from rapidfuzz import fuzz
 
 from spotting.data.labels import Label
+from spotting.geometry.boxes import overlap_areas, shapes
 from spotting.results import Word
 
 _LEAST_LIKENESS = 50  # percent, between a word as read and as labelled
@@ -17,15 +19,21 @@ def aligned(labels: list[Label], words: list[Word]) -> list[Label]:
     """The labels, with lines cut into words where that is sure. Words that no label covers are ignored places."""
     if not words or any(label.polygon is None for label in labels):
         return labels
-    places = np.array([shapely.make_valid(shapely.Polygon(word.polygon)) for word in words])
-    is_labelled, result = np.zeros(len(words), bool), []
-    for label in labels:
-        outline = shapely.make_valid(shapely.Polygon(label.polygon))
-        is_inside = shapely.area(shapely.intersection(places, outline)) > _COVERED * shapely.area(places)
-        is_labelled |= is_inside
-        result += _words_of(label, [words[index] for index in np.flatnonzero(is_inside)])
-    skipped = (words[index] for index in np.flatnonzero(~is_labelled))
-    return [*result, *(Label("", np.array(word.polygon), ignore=True) for word in skipped)]
+    is_inside, result = _is_inside(labels, words), []
+    for label, own in zip(labels, is_inside, strict=True):
+        result += _words_of(label, list(compress(words, own)))
+    return [*result, *(Label("", np.array(word.polygon), ignore=True) for word in unlabelled(labels, words))]
+
+
+def unlabelled(labels: list[Label], words: list[Word]) -> list[Word]:
+    return list(compress(words, ~_is_inside(labels, words).any(0)))
+
+
+def _is_inside(labels: list[Label], words: list[Word]) -> np.ndarray:
+    """(labels, words)."""
+    outlines = shapes([label.polygon for label in labels if label.polygon is not None])
+    places = shapes([np.array(word.polygon) for word in words])
+    return np.asarray(overlap_areas(outlines, places) > _COVERED * shapely.area(places))
 
 
 def _words_of(line: Label, words: list[Word]) -> list[Label]:

@@ -39,18 +39,21 @@ class BatchSource:
         seed = [self.recipe.seed, rank, step]
         rng = np.random.default_rng([*seed, 1])
         stored = rng.binomial(self.recipe.images_per_step, 1 - self.recipe.rendered_share) if self.data else 0
+        return make_batch(self.draw(rng, stored) if self.data else [], seed, self.recipe)
+
+    def draw(self, rng: np.random.Generator, count: int) -> list[Row]:
+        """Rows at random, each with the number of its `dataset`."""
         # A small dataset is seen more often for its size, so that a large one does not drown it.
         odds = np.array(self.recipe.data_weights or [len(split) ** 0.5 for split in self.data])
-        counts = rng.multinomial(stored, odds / odds.sum()).tolist() if self.data else []
-        rows = [row for split, drawn in zip(self.data, counts, strict=True) for row in split.draw(rng, drawn)]
-        return make_batch(rows, seed, self.recipe)
+        counts = rng.multinomial(count, odds / odds.sum()).tolist()
+        return [row | {"dataset": at} for at, split in enumerate(self.data) for row in split.draw(rng, counts[at])]
 
 
 def make_batch(rows: list[Row], seed: Sequence[int], recipe: Recipe) -> Batch:
     """A random view of each row, and rendered scenes up to the batch size: `images` (B, H, W, 3) and the targets."""
     rng, size = np.random.default_rng(seed), recipe.image_size
     renderer = shared_renderer(recipe.assets, recipe.turned_share, reads_shapes(recipe.model.charset))
-    stored = [_with_labels(Scene.from_row(row).with_case_marked(), recipe.labels) for row in rows]
+    stored = [with_labels(Scene.from_row(row).with_case_marked(), recipe.labels) for row in rows]
     if recipe.learns.endswith("reader"):
         return _crops(stored, rng, recipe, renderer)
     rendered = range(recipe.images_per_step - len(rows))
@@ -61,7 +64,7 @@ def make_batch(rows: list[Row], seed: Sequence[int], recipe: Recipe) -> Batch:
     elif recipe.views != "crops":
         scenes = whole_views(stored + [renderer.render(rng, size, size * 3 // 4) for _ in rendered], rng, recipe)
     else:
-        scenes = [_augmented(scene, rng, recipe, renderer) for scene in stored]
+        scenes = [augmented_view(scene, rng, recipe, renderer) for scene in stored]
         scenes += [renderer.render(rng, size, size) for _ in rendered]
     return {"images": np.stack([scene.image for scene in scenes]), **architecture(recipe.model).targets(scenes, rng)}
 
@@ -76,7 +79,7 @@ def _crops(stored: list[Scene], rng: np.random.Generator, recipe: Recipe, render
     return crop_batch(((scene, most) for scene in chain(stored, blocks)), charset, spans, wanted, rng)
 
 
-def _with_labels(scene: Scene, kind: str) -> Scene:
+def with_labels(scene: Scene, kind: str) -> Scene:
     """Only as much of the labels as the recipe learns from."""
 
     def reduced(label: Label) -> Label:
@@ -97,7 +100,7 @@ def _whole(scene: Scene, rng: np.random.Generator, size: int) -> Scene:
     return Scene(warp(scene.image, matrix, scale, (size, size)), [label.mapped(matrix) for label in scene.labels])
 
 
-def _augmented(scene: Scene, rng: np.random.Generator, recipe: Recipe, renderer: Renderer) -> Scene:
+def augmented_view(scene: Scene, rng: np.random.Generator, recipe: Recipe, renderer: Renderer) -> Scene:
     angle = draw_angle(rng, recipe.turned_share)
     view = _view(scene, rng, recipe, angle)
     if rng.random() < recipe.extra_text_share:

@@ -26,15 +26,7 @@ def train_locally(run: Run, reporter: Reporter, pause_after: float = 0) -> None:
     loaders = max(1, usable_cores() - 1) if device.type == "cuda" else usable_cores() // CORES_TO_A_LOADER
 
     def batches_from(step: int) -> Iterator[dict[str, Tensor]]:
-        loader = DataLoader(
-            _Batches(run.batches()),
-            batch_size=None,
-            sampler=count(step),
-            num_workers=loaders,
-            pin_memory=device.type == "cuda",
-            in_order=run.recipe.replay == 1,
-        )
-        return iter(loader)
+        return loaded_batches(run.batches(), step, loaders, device.type == "cuda")
 
     threads = cv2.getNumThreads()
     cv2.setNumThreads(0)
@@ -42,6 +34,25 @@ def train_locally(run: Run, reporter: Reporter, pause_after: float = 0) -> None:
         train(run, batches_from, _Recording(run, reporter), device, pause_after)
     finally:
         cv2.setNumThreads(threads)
+
+
+def loaded_batches(source: BatchSource, step: int, loaders: int, is_pinned: bool) -> Iterator[dict[str, Tensor]]:
+    """From that step on. Each loader process is sent the source's settings, and opens data and assets itself."""
+    loader = DataLoader(
+        _Batches(source),
+        batch_size=None,
+        sampler=count(step),
+        num_workers=loaders,
+        pin_memory=is_pinned,
+        in_order=source.recipe.replay == 1,
+        # A process that is not forked would otherwise start OpenCV's pool, with a thread for each core.
+        worker_init_fn=_use_one_thread,
+    )
+    return iter(loader)
+
+
+def _use_one_thread(_: int) -> None:
+    cv2.setNumThreads(0)
 
 
 class _Batches(Dataset[Batch]):

@@ -21,6 +21,8 @@ class Recipe:
     borrowed: tuple[str, ...] = optional(())
     learns: Literal["all", "detector", "reader", "cjk_reader"] = optional("all")
     frozen: tuple[str, ...] = optional(())
+    specialist: bool = optional(False)
+    literal_labels: bool = optional(False)
 
     steps: int = 0
     minutes: float = 0.0
@@ -82,10 +84,14 @@ class Recipe:
         if faults:
             raise SpotError(f"recipe {self.name}: {'; '.join(faults)}")
 
-    def progress(self, step: int, seconds: float) -> float:
-        """The share of the budget that is spent, by whichever of steps and minutes runs out first."""
+    def progress(self, step: int, seconds: float, set_aside: float = 0) -> float:
+        """The share of the budget that is spent, by whichever of steps and minutes runs out first.
+
+        Steps have taken `seconds`, and other work takes `set_aside` seconds of the minutes.
+        """
         by_steps = step / self.steps if self.steps else 0.0
-        return min(1.0, max(by_steps, seconds / 60 / self.minutes if self.minutes else 0.0))
+        by_minutes = seconds / max(60 * self.minutes - set_aside, 1e-9) if self.minutes else 0.0
+        return min(1.0, max(by_steps, by_minutes))
 
     def learning_rate_at(self, progress: float) -> float:
         """A linear rise, a plateau and a linear fall, with a step down at each of the `drops`."""

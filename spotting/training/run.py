@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import islice
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain, islice, zip_longest
 from typing import Any
 
-from spotting.data.shards import Shards
+from spotting.data.shards import Shards, Split
 from spotting.errors import SpotError
 from spotting.io import files
 from spotting.io.tables import Row
@@ -18,10 +19,15 @@ from spotting.models.config import ModelConfig
 from spotting.models.folder import CONFIG, ModelFolder
 from spotting.models.settings import stated
 from spotting.synth.renderer import Renderer
+from spotting.text import scripts
 from spotting.training.batches import BatchSource
+from spotting.training.evidence import Comparison
 from spotting.training.recipe import Recipe
+from spotting.training.tuning_batches import TuningSource
 
 FORMAT_VERSION = 1
+# Early layers, which serve any text. A fine-tune that leaves them alone forgets less, and its steps are faster.
+_GENERAL_FEATURES = ("detector.stem", "detector.levels", *(f"reader.local.{layer}" for layer in range(4)))
 
 
 @dataclass(frozen=True)
@@ -34,13 +40,15 @@ class Run:
     data: tuple[Shards, ...]
     start: str | None
     """The identity of the model it starts from."""
+    opened_at: float = field(default_factory=time.time, compare=False)
+    """When this command's part of a budget in minutes began."""
 
     @classmethod
     def open(
         cls, recipe: Recipe, data: Sequence[str], start: ModelFolder | None, name: str | None, storage: str
     ) -> "Run":
         """Begin a run, or find it again. Everything that can be checked before training is checked here."""
-        shards = tuple(Shards.open(location) for location in data)
+        opened_at, shards = time.time(), tuple(Shards.open(location) for location in data)
         recipe = replace(recipe, assets=recipe.assets.absolute(), model=_model(recipe, start))
         origin = start.identity if start else None
         purpose = {"recipe": asdict(recipe), "data": [part.identity for part in shards], "from": origin}
@@ -48,22 +56,50 @@ class Run:
         name = name or f"{recipe.name}-{digest[:8]}"
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise SpotError(f"run name {name!r}: use letters, digits, '.', '_' and '-'")
-        run = cls(name, files.join(files.absolute(storage), "runs", name), recipe, shards, origin)
+        run = cls(name, files.join(files.absolute(storage), "runs", name), recipe, shards, origin, opened_at)
         run._check()
         if not files.exists(run._file("run.json")):
             if start:
                 start.copy_to(run.start_model)
-            labelled = {character for part in shards for character in part.census.characters} if start else set()
-            added = "".join(sorted(labelled - recipe.model.readable - set(recipe.model.charset)))
-            run.note(format_version=FORMAT_VERSION, digest=digest, added_characters=added, **purpose)
+            run.note(format_version=FORMAT_VERSION, digest=digest, **run._plan(), **purpose)
         elif run.notes()["format_version"] > FORMAT_VERSION:
             raise SpotError(f"{run.folder}: a run from a later release; upgrade spotting")
         elif changed := _differences(run.notes(), json.loads(json.dumps(purpose))):
             raise SpotError(f"run {name} exists with another {', '.join(changed)}; choose another --name")
-        # New characters go at the end, so the known ones keep their classes.
-        charset = recipe.model.charset + run.notes().get("added_characters", "")
-        model = replace(recipe.model, charset=charset).with_revision_of(run.notes()["recipe"]["model"])
-        return replace(run, recipe=replace(recipe, model=model))
+        notes = run.notes()
+        model = _with_characters(recipe.model, notes.get("added_characters", ""))
+        planned = replace(
+            recipe,
+            model=model.with_revision_of(notes["recipe"]["model"]),
+            frozen=(*recipe.frozen, *notes.get("also_frozen", ())),
+            specialist=recipe.specialist or recipe.model.is_one_string,
+        )
+        return replace(run, recipe=planned)
+
+    def _plan(self) -> dict[str, Any]:
+        """What a fine-tune adds to its model and leaves alone. It is stored, so that a later release goes on alike."""
+        model = self.recipe.model
+        labelled = {character for part in self.data for character in part.census.characters} if self.start else set()
+        added = "".join(sorted(labelled - model.readable - set(model.charset)))
+        frozen = list(_GENERAL_FEATURES) if self.is_distilled and not self.recipe.specialist else []
+        if self.is_distilled and model.cjk_charset:
+            if not (any(map(scripts.CJK.match, labelled)) or self.recipe.learns == "cjk_reader"):
+                frozen.append("cjk_reader")
+            elif not self.recipe.specialist:
+                frozen += [f"cjk_{part}" for part in _GENERAL_FEATURES if part.startswith("reader.")]
+                # Rehearsal meets few of its thousands of classes, so the rest would only ever be pushed down.
+                frozen += [] if scripts.CJK.search(added) else ["cjk_reader.class_output"]
+        return {"added_characters": added, "also_frozen": frozen}
+
+    @property
+    def is_distilled(self) -> bool:
+        """Whether the model that it starts from teaches beside the labels."""
+        return bool(self.start) and self.recipe.model.architecture == "glass-fast"
+
+    @property
+    def learning_readers(self) -> tuple[str, ...]:
+        readers = ("reader", "cjk_reader") if self.recipe.model.cjk_charset else ("reader",)
+        return tuple(name for name in readers if self.recipe.learns in ("all", name) and name not in self.recipe.frozen)
 
     def unlearnable(self) -> dict[str, int]:
         """How many training labels are learned as places but not as text, by reason."""
@@ -77,7 +113,7 @@ class Run:
     def _check(self) -> None:
         architecture(self.recipe.model)
         Renderer(self.recipe.assets)
-        learned = self.batches().data
+        learned = self._learned
         for shards in self.data:
             shards.split("train", "val")
         if self.data and not learned:
@@ -87,12 +123,24 @@ class Run:
         if self.recipe.data_weights and len(self.recipe.data_weights) != len(learned):
             raise SpotError(f"data_weights needs one weight for each of the {len(learned)} datasets with train rows")
 
+    @property
+    def _learned(self) -> tuple[Split, ...]:
+        return tuple(part.for_training() for part in self.data if "train" in part.splits)
+
     def batches(self) -> BatchSource:
-        return BatchSource(self.recipe, tuple(part.for_training() for part in self.data if "train" in part.splits))
+        if not self.is_distilled:
+            return BatchSource(self.recipe, self._learned)
+        cases = [part.census.case for part in self.data if "train" in part.splits]
+        is_caseless = tuple(case != "mixed" and not self.recipe.literal_labels for case in cases)
+        return TuningSource(
+            self.recipe, self._learned, self.learning_readers, self.notes().get("added_characters", ""), is_caseless
+        )
 
     def validation_rows(self) -> Iterator[Row]:
-        for shards in self.data:
-            yield from islice(shards.validation_rows(), -(-self.recipe.validation_images // len(self.data)))
+        """From each dataset in turn."""
+        each = -(-self.recipe.validation_images // max(len(self.data), 1))
+        in_turn = zip_longest(*(islice(shards.validation_rows(), each) for shards in self.data))
+        return filter(None, chain.from_iterable(in_turn))
 
     def _file(self, name: str) -> str:
         return files.join(self.folder, name)
@@ -105,6 +153,10 @@ class Run:
     def start_model(self) -> str:
         return self._file("start")
 
+    def kept_model(self, step: int) -> str:
+        """Where a fine-tune's best checkpoint lies until the run ends."""
+        return self._file(f"kept/{step}")
+
     @property
     def model(self) -> str:
         return self._file("model")
@@ -114,12 +166,14 @@ class Run:
         return files.exists(files.join(self.model, CONFIG))
 
     @property
-    def is_worse(self) -> bool:
-        """Whether a finished run's model scores less on validation than the one it started from."""
-        before, after = (
-            self.notes().get(name, {}).get("val/end_to_end_hmean", 0) for name in ("start_scores", "scores")
-        )
-        return bool(after < before)
+    def comparison(self) -> Comparison:
+        """Of a finished fine-tune's model with the one that it started from, on the validation rows."""
+        before, after = (self.notes().get(name, {}) for name in ("start_scores", "scores"))
+        return Comparison(before.get("val/score", 0), after.get("val/score", 0), after.get("val/words", 0))
+
+    @property
+    def against_start(self) -> str:
+        return "unchanged" if self.notes().get("kept", {}).get("step") == 0 else self.comparison.verdict
 
     def notes(self) -> dict[str, Any]:
         return json.loads(files.read_bytes(self._file("run.json")))
@@ -143,6 +197,13 @@ def _model(recipe: Recipe, start: ModelFolder | None) -> ModelConfig:
     if wanted.architecture == start.config.architecture != "mango-r50":
         return replace(start.config, max_length=max(start.config.max_length, wanted.max_length))
     return start.config
+
+
+def _with_characters(model: ModelConfig, added: str) -> ModelConfig:
+    """New characters go at the end of their reader's classes, so the known ones keep theirs."""
+    cjk = "".join(scripts.CJK.findall(added)) if model.cjk_charset else ""
+    others = "".join(character for character in added if character not in cjk)
+    return replace(model, charset=model.charset + others, cjk_charset=model.cjk_charset + cjk)
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:

@@ -31,7 +31,7 @@ def starting_network(run: Run, is_resumed: bool) -> Network:
     for part, _, model in (entry.partition("=") for entry in recipe.borrowed):
         weights = _weights_of(model, network, recipe)
         _adopt(network, {name: tensor for name, tensor in weights.items() if name.startswith(f"{part}.")}, model)
-    if recipe.learns == "reader":
+    if recipe.learns == "reader" and not run.start:
         # Crops come without the detector's features, so the weights that take them in would go stale.
         torch.nn.init.zeros_(network.get_parameter("reader.widen.weight"))
     return network

@@ -12,13 +12,15 @@ from spotting.training.optimizer import make_optimizers
 from spotting.training.recipe import Recipe
 
 FORMAT_VERSION = 1
+_TIMES = ("seconds", "wall_seconds", "saved_at")
 
 
 class TrainingState:
-    def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, network: Network, recipe: Recipe, device: torch.device, fixed_norms: bool = False) -> None:
+        """With `fixed_norms`, batch norms keep their statistics, which a few narrow examples would spoil."""
         self.device = device
         self.is_mixed = recipe.precision == "bf16" or (recipe.precision == "auto" and has_fast_bfloat16(device))
-        self.network = placed(network, device).train()
+        self.network = placed(network, device).train(not fixed_norms)
         parts = dict(self.network.named_modules())
         others = [name for name, _ in self.network.named_children() if recipe.learns not in ("all", name)]
         for name in (*recipe.frozen, *others):
@@ -29,7 +31,8 @@ class TrainingState:
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
         dtype = torch.bfloat16 if self.is_mixed else torch.float32
         self.optimizers = make_optimizers(self.network, recipe, dtype)
-        self.step, self.seconds = 0, 0.0
+        self.step, self.seconds = 0, 0.0  # of steps alone
+        self.wall_seconds, self.saved_at = 0.0, 0.0  # at the last checkpoint: all the time spent, and the time of day
         self._ema = recipe.ema
         fixed = tuple(f"{name}." for name in (*recipe.frozen, *others))
         self._current, self._averaged = (
@@ -57,7 +60,8 @@ class TrainingState:
         return bool(torch.stack(torch._foreach_norm(self._current)).isfinite().all())
 
     def to_bytes(self) -> bytes:
-        tensors = {"step": torch.tensor(self.step), "seconds": torch.tensor(self.seconds, dtype=torch.float64)}
+        tensors = {name: torch.tensor(getattr(self, name), dtype=torch.float64) for name in _TIMES}
+        tensors["step"] = torch.tensor(self.step)
         tensors |= self.network.state_dict(prefix="network.") | self.average.state_dict(prefix="average.")
         for number, optimizer in enumerate(self.optimizers):
             for index, moments in optimizer.state_dict()["state"].items():
@@ -72,6 +76,8 @@ class TrainingState:
             return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
         self.step, self.seconds = int(tensors["step"]), float(tensors["seconds"])
+        self.wall_seconds = float(tensors.get("wall_seconds", self.seconds))
+        self.saved_at = float(tensors.get("saved_at", 0))
         self.network.load_state_dict(under("network."))
         self.average.load_state_dict(under("average."))
         for number, optimizer in enumerate(self.optimizers):

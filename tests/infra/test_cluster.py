@@ -111,8 +111,8 @@ def test_training_outlives_a_node_in_one_run_and_its_model_is_evaluated(session)
         2,
         "--name",
         "twice",
-        "--minutes",
-        0.35,
+        "--steps",
+        60,
     ]
     job = session.submit("train", "demo", *options, *(f"--set={change}" for change in small))
     eventually(lambda: session.s3.exists(f"{STORE}/runs/twice/checkpoint.safetensors") or job.poll() is not None, 300)

@@ -1,11 +1,15 @@
 """spot prepare, spot synth, spot inspect, spot pack."""
 
-from typing import Annotated, Any, Literal
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from spotting_jobs.commands.options import Json, Model, Shards, ShardsOut
 from spotting_jobs.terminal import image_progress, note, print_json, print_table
+
+if TYPE_CHECKING:
+    from spotting.training.survey import Survey
 
 _ROWS_SHOWN = 10
 
@@ -23,6 +27,15 @@ def prepare(
     with image_progress("Preparing") as progress:
         manifest = prepare(format, source, out, labels=labels, split=split, progress=progress)
     _print_manifest(out, manifest)
+    print(*_survey(out, "glass-fast").findings())
+
+
+def _survey(shards: str, model: str) -> "Survey":
+    from spotting import Spotter
+    from spotting.data.shards import Shards
+    from spotting.training.survey import Survey
+
+    return Survey.of(Shards.open(shards), Spotter.load(model))
 
 
 def synth(
@@ -68,13 +81,15 @@ def inspect(
     from spotting_pipelines.tracking.registry import find_model
 
     opened = Shards.open(shards)
-    summary = summarise(opened, find_model(model).config.charset)
+    summary = summarise(opened, "".join(find_model(model).config.readable))
+    survey = _survey(shards, model)
     picture = picture or str(files.home() / "pictures" / f"shards-{opened.identity}.jpg")
     drawing.save(sample_picture(opened, samples), picture)
     if as_json:
-        print_json(summary | {"picture": picture})
+        print_json(summary | {"labels": asdict(survey), "picture": picture})
         return
     print_table(summary["splits"])
+    print(*survey.findings())
     titles = {
         "words": "Words, in pixels, degrees and characters",
         "outside_charset": f"Characters that {model} lacks",

@@ -8,6 +8,7 @@ import typer
 
 from spotting.errors import SpotError
 from spotting_jobs.commands.options import Json
+from spotting_jobs.commands.training import print_comparison
 from spotting_jobs.terminal import image_progress, note, print_json, print_table
 
 
@@ -19,7 +20,7 @@ def models(as_json: Json = False) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        shown = ("name", "version", "aliases", "val/end_to_end_hmean", "against_start", "from", "run", "data")
+        shown = ("name", "version", "aliases", "val/score", "against_start", "from", "run", "data")
         print_table(
             [{name: row.get(name, "") for name in shown} | {"aliases": " ".join(row["aliases"])} for row in rows]
         )
@@ -31,26 +32,31 @@ def promote(
     model: Annotated[str, typer.Argument(help="NAME/VERSION, NAME@ALIAS, or NAME for its newest candidate.")],
     alias: Annotated[str, typer.Option(help="The alias to move.")] = "production",
     data: Annotated[list[str] | None, typer.Option(metavar="SHARDS", help="Default: what it trained on.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Move it whatever the figures, and record that.")] = False,
     rollback: Annotated[bool, typer.Option("--rollback", help="Give the alias back to its previous holder.")] = False,
 ) -> None:
-    """Move an alias to a version, if it scores at least as well as the holder. Exits 1 if it does not."""
+    """Move an alias to a version that is no worse on your data and keeps general reading. Exits 1 otherwise."""
     from spotting_pipelines.evaluation import promotion
 
     with image_progress("Comparing") as progress:
         done = (
             promotion.roll_back(model, alias)
             if rollback
-            else promotion.promote(model, alias, data or (), progress=progress)
+            else promotion.promote(model, alias, data or (), force=force, progress=progress)
         )
-    for version, score in done.scores.items():
-        print(f"Version {version} scores {score:.2f}.")
+    objections = ""
+    if trial := done.trial:
+        columns = (trial.rival, f"version {done.version}")
+        print_comparison(columns, trial.on_data, trial.general_before, trial.general_after)
+        objections = "; ".join(trial.objections)
     if not done.is_promoted:
+        state = f"stays with version {done.holder}" if done.holder else "is not set"
         raise SpotError(
-            f"version {done.version} scores less, so {done.name}@{done.alias} stays with version {done.holder}"
+            f"version {done.version} is refused: {objections}. {done.name}@{done.alias} {state}; --force overrides this"
         )
+    if objections:
+        note(f"Forced, although {objections}. The version's tag forced.{done.alias} records it.")
     print(f"models:/{done.name}@{done.alias} is version {done.version}.")
-    if done.warning:
-        note(done.warning)
 
 
 def export(

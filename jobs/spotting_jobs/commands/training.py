@@ -10,6 +10,8 @@ from spotting_jobs.commands.options import MODEL_HELP
 from spotting_jobs.terminal import note, print_table, progress_bar
 
 if TYPE_CHECKING:
+    from spotting.training.evidence import Comparison
+    from spotting.training.general import Scores
     from spotting.training.run import Run
 
 
@@ -18,6 +20,7 @@ def train(
     more_data: Annotated[list[str] | None, typer.Argument(metavar="[SHARDS]...", hidden=True)] = None,
     data: Annotated[list[str] | None, typer.Option(metavar="SHARDS...", help="Folders of shards.")] = None,
     start: Annotated[str | None, typer.Option("--from", help=f"Start from this model. {MODEL_HELP}")] = None,
+    specialist: Annotated[bool, typer.Option("--specialist", help="With --from: may forget general reading.")] = False,
     workers: Annotated[int | None, typer.Option(min=1, help="Default: one for each GPU, or one.")] = None,
     name: Annotated[str | None, typer.Option(help="Default: made from the recipe, the data and --from.")] = None,
     storage: Annotated[str | None, typer.Option(help="Where runs lie; default: $SPOT_STORAGE or $SPOT_HOME.")] = None,
@@ -38,7 +41,7 @@ def train(
         raise SpotError("--local trains in one process; leave out --workers")
     budget = [f"steps={steps or 0}", f"minutes={minutes or 0}"] if steps or minutes else []
     run = Run.open(
-        load_recipe(recipe, [*budget, *(settings or [])]),
+        load_recipe(recipe, [*budget, *["specialist=true"] * specialist, *(settings or [])], bool(start)),
         [*(data or []), *(more_data or [])],
         ModelFolder.find(start) if start else None,
         name,
@@ -48,7 +51,7 @@ def train(
     if not run.is_finished:
         print(f"Run {run.name} is paused. The same command resumes it.")
         return
-    _print_scores(run)
+    print_scores(run)
     print(f"Model: {run.model}")
     if registered:
         print(f"Registered: {registered}")
@@ -83,17 +86,43 @@ def _note_labels(run: "Run") -> None:
         note(f"Labels that are {reason}, and are not learned as text: {count:,}")
 
 
-def _print_scores(run: "Run") -> None:
+def print_scores(run: "Run") -> None:
     notes = run.notes()
-    before, after = notes.get("start_scores"), notes["scores"]
-    if not after:
+    if "kept" in notes:
+        _print_fine_tune(run)
+    elif scores := notes["scores"]:
+        names = ("detection_hmean", "end_to_end_precision", "end_to_end_recall", "end_to_end_hmean")
+        print_table([{"validation": "trained"} | {name: scores[f"val/{name}"] for name in names}])
+    if not notes["scores"]:
         print("Not validated: that takes val rows, or 20 train images.")
-        return
-    stages = {"before": before, "after": after} if before else {"trained": after}
-    names = ("detection_hmean", "end_to_end_precision", "end_to_end_recall", "end_to_end_hmean")
-    print_table([{"validation": stage} | {name: row[f"val/{name}"] for name in names} for stage, row in stages.items()])
-    if run.is_worse:
-        print(f"The new model is worse than {run.start}, which it started from.")
+    if not run.recipe.steps and (seconds := notes["seconds"]) < 60 * run.recipe.minutes / 3:
+        print(f"Only {seconds:.0f} s went to training, and the rest to checks and export; give it more --minutes.")
+
+
+def _print_fine_tune(run: "Run") -> None:
+    notes, comparison = run.notes(), run.comparison
+    print_comparison(("before", "after"), comparison, notes["start_general"], notes["general"])
+    step, share = notes["kept"]["step"], notes["kept"]["share"]
+    if step == 0:
+        last = notes["last_scores"].get("val/score", 0)
+        reason = f"scored {last:.1f}" if last < comparison.before else "lost general reading, which --specialist allows"
+        print(f"The model is still {run.start}: no checkpoint was better. The last {reason}.")
+    else:
+        averaged = f", averaged with {1 - share:.0%} of the starting weights to keep general reading" * (share < 1)
+        print(f"Kept step {step:,} of {notes['steps']:,}{averaged}.")
+    if comparison.verdict == "no evidence":
+        print(f"There is no evidence that it reads your data better: {comparison}.")
+
+
+def print_comparison(names: tuple[str, str], on_data: "Comparison", before: "Scores", after: "Scores") -> None:
+    """Two models' scores on the user's validation rows and on the general check."""
+    from spotting.training.general import overall
+
+    scores = {f"your data, {on_data.words:,} words": (on_data.before, on_data.after)} if on_data.words else {}
+    if before and after:
+        scores["general reading"] = overall(before, after)
+        scores |= {f"  {script}": (before[script], after[script]) for script in before if script in after}
+    print_table([{"score": row, names[0]: f"{old:.1f}", names[1]: f"{new:.1f}"} for row, (old, new) in scores.items()])
 
 
 class _TerminalReporter:
@@ -106,5 +135,5 @@ class _TerminalReporter:
         self._show(share, f"{detail}, {replayed:.0%} replayed" if replayed else detail)
 
     def validated(self, step: int, scores: dict[str, float], picture: object) -> None:
-        found, read = scores["val/detection_hmean"], scores["val/end_to_end_hmean"]
-        note(f"Validation H-mean at step {step:,}: detection {found:.1f}, end to end {read:.1f}")
+        rows = f"{scores['val/words']:,} words in {scores['val/images']:,} images"
+        note(f"Validation at step {step:,}: {scores['val/score']:.1f}, on {rows}")

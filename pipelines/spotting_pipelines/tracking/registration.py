@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mlflow.models import ModelSignature
     from mlflow.models.model import ModelInfo
 
+BASELINE = "baseline"  # tags a version that a rollback registered
 _READING_NEEDS = (
     "fsspec",
     "numpy",
@@ -52,36 +53,53 @@ def register(run: Run, tracked: tracking.TrackedRun) -> str:
         return f"models:/{name}/{versions[0].version}"
     reserve_name(name)
     folder = ModelFolder.find(run.model)
+    number = _create_version(name, folder, tracked.id, _tags(run, folder), _description(run))
+    client.set_registered_model_alias(name, CANDIDATE, str(number))
+    return f"models:/{name}/{number}"
+
+
+def register_baseline(name: str, folder: ModelFolder) -> int:
+    """A version for a model that no run of this name made, once. It does not become the candidate."""
+    client = tracking.connect()
+    if known := client.search_model_versions(f"name = '{name}' and tags.{BASELINE} = '{folder.identity}'"):
+        return int(known[0].version)
+    run_id = tracking.create_run(client, f"baseline of {name}")
+    tags = {"model": folder.identity, BASELINE: folder.identity}
+    number = _create_version(name, folder, run_id, tags, f"{folder.identity}, registered by a rollback.")
+    client.set_terminated(run_id)
+    return number
+
+
+def _create_version(name: str, folder: ModelFolder, run_id: str, tags: dict[str, str], description: str) -> int:
     with tracking.as_default_store():
-        logged = _log_model(folder, name, tracked.id)
+        logged = _log_model(folder, name, run_id)
         # A registry apart from the tracking store cannot look a logged model up.
         is_one_store = tracking.registry_uri() == tracking.store_uri()
-        created = client.create_model_version(
+        created = tracking.connect().create_model_version(
             name,
             source=logged.model_uri if is_one_store else logged.artifact_path,
-            run_id=tracked.id,
-            tags=_tags(run, folder),
-            description=_description(run),
+            run_id=run_id,
+            tags=tags,
+            description=description,
             model_id=logged.model_id if is_one_store else None,
         )
-    client.set_registered_model_alias(name, CANDIDATE, created.version)
-    return f"models:/{name}/{created.version}"
+    return int(created.version)
 
 
 def _tags(run: Run, folder: ModelFolder) -> dict[str, str]:
     notes = run.notes()
     tags = {"run": run.name, "model": folder.identity, "data": " ".join(shards.identity for shards in run.data)}
-    tags |= {metric: str(value) for metric, value in notes["scores"].items() if metric.endswith("hmean")}
-    if notes.get("start_scores"):
-        tags |= {"from": run.start or "", "against_start": "worse" if run.is_worse else "no worse"}
-    return tags
+    tags |= {name: str(value) for name, value in notes["scores"].items() if name.endswith(("hmean", "score", "words"))}
+    tags |= {f"general/{script}": str(value) for script, value in notes.get("general", {}).items()}
+    if run.start:
+        tags |= {"from": run.start, "against_start": run.against_start}
+    return tags | {"specialist": str(run.recipe.specialist).lower()}
 
 
 def _description(run: Run) -> str:
-    before, after = (run.notes().get(name, {}).get("val/end_to_end_hmean") for name in ("start_scores", "scores"))
     data = ", ".join(shards.location for shards in run.data) or "rendered scenes"
-    scores = f"Validation end-to-end H-mean: {after}" + (f", from {before}." if before is not None else ".")
-    return f"Trained from {run.start or 'the start'} on {data}. {'Not validated.' if after is None else scores}"
+    score = run.comparison if run.start else run.notes()["scores"].get("val/score", "none")
+    return f"Trained from {run.start or 'the start'} on {data}. Validation: {score}."
 
 
 def _signature() -> ModelSignature:
@@ -116,7 +134,7 @@ def _log_model(folder: ModelFolder, name: str, run_id: str) -> ModelInfo:
     ):
         # The library travels with the model: it is on no package index, where its name could be anyone's.
         library = Path(staging, "spotting")
-        left_out = shutil.ignore_patterns("__pycache__", "weights")
+        left_out = shutil.ignore_patterns("__pycache__", "weights", "pictures")
         shutil.copytree(Path(spotting.__file__).parent, library, ignore=left_out)
         folder.copy_to(model := f"{staging}/model")
         return mlflow.pyfunc.log_model(

@@ -1,11 +1,13 @@
 """Models by name, folder or `models:/NAME@ALIAS`. MLflow is imported only for the last."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spotting.errors import SpotError
-from spotting.models.folder import CONFIG, ModelFolder
+from spotting.io import files
+from spotting.models.folder import CONFIG, DEFAULT_MODEL, SHIPPED, ModelFolder
 from spotting_pipelines.tracking import tracking
 
 if TYPE_CHECKING:
@@ -32,6 +34,21 @@ def find_version(model: str) -> ModelVersion:
             return client.get_model_version(name, number)
         name, _, alias = wanted.partition("@")
         return client.get_model_version_by_alias(name, alias or CANDIDATE)
+
+
+def baseline_of(version: ModelVersion) -> ModelFolder:
+    """The model that a version was trained from, if it can still be found, or else the shipped one of its kind."""
+    client, identity = tracking.connect(), version.tags.get("from")
+    shipped = {path.parent.name: ModelFolder(path.parent) for path in SHIPPED.glob(f"*/{CONFIG}")}
+    if identity:
+        if same := [folder for folder in shipped.values() if folder.identity == identity]:
+            return same[0]
+        if twins := client.search_model_versions(f"tags.model = '{identity}'", 1):
+            return _download(f"models:/{twins[0].name}/{twins[0].version}")
+        with suppress(SpotError, OSError):
+            storage = client.get_run(version.run_id or "").data.params["storage"]
+            return ModelFolder.find(files.join(storage, "start"))
+    return shipped.get(version.tags.get("model", "").partition("@")[0], shipped[DEFAULT_MODEL])
 
 
 def pinned(model: str) -> str:

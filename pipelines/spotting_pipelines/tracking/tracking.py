@@ -127,7 +127,7 @@ class TrackedRun:
     def _create(self, run: Run) -> str:
         from mlflow.entities import Dataset, DatasetInput, InputTag
 
-        id = _create_run(self.client, run.name)
+        id = create_run(self.client, run.name)
         settings = asdict(run.recipe) | {"from": run.start, "storage": run.folder}
         self.client.log_batch(id, params=_params(dict(_flattened(settings))))
         self.client.log_dict(id, asdict(run.recipe), "recipe.json")
@@ -150,7 +150,7 @@ def log_evaluation(figures: dict[str, Any], page: str) -> str:
     """Returns the new run's id. The run and the version at `figures["model_uri"]`, if any, point at each other."""
     client = connect()
     subject = figures.get("model_uri") or figures.get("model") or figures["predictions"]
-    id = _create_run(client, f"evaluate {subject} on {figures['split']}")
+    id = create_run(client, f"evaluate {subject} on {figures['split']}")
     model_id = _link_to_version(client, id, figures) if "model_uri" in figures else None
     flat = dict(_flattened(figures))
     flat |= {f"strings.{row['group']}": row["accuracy"] for row in figures["strings"]}
@@ -185,12 +185,12 @@ def log_scoring(summary: dict[str, Any], settings: dict[str, Any]) -> None:
     numbers = {name: value for name, value in figures.items() if isinstance(value, int | float)}
     with faults_of(shown_uri()):
         client = connect()
-        id = _create_run(client, f"score {settings['lake']}", seconds_ago=summary["seconds"])
+        id = create_run(client, f"score {settings['lake']}", seconds_ago=summary["seconds"])
         client.log_batch(id, _metrics(numbers), _params(settings | {"model": summary["model"]}))
         client.set_terminated(id)
 
 
-def _create_run(client: MlflowClient, name: str, seconds_ago: float = 0) -> str:
+def create_run(client: MlflowClient, name: str, seconds_ago: float = 0) -> str:
     began = int((time.time() - seconds_ago) * 1000)
     return client.create_run(experiment_id(client), began, run_name=name[:_MAX_RUN_NAME]).info.run_id
 

@@ -14,7 +14,7 @@ from spotting.models.glass_fast.word_batch import Transcripts, WordBatch, sample
 from spotting.models.network import Network, Stage
 from spotting.models.sampling import straightened, to_device
 
-_CONTEXT_DROPOUT = 0.3
+CONTEXT_DROPOUT = 0.3
 
 
 class GlassFastNetwork(Network):
@@ -30,7 +30,7 @@ class GlassFastNetwork(Network):
         readers = {name: part for name, part in self.named_children() if isinstance(part, Reader) and _learns(part)}
         if "crops" in batch:
             [reader] = readers.values()
-            crops = _augmented(batch["crops"].permute(0, 3, 1, 2), reader, rng)
+            crops = augmented_crops(batch["crops"].permute(0, 3, 1, 2), reader, rng)
             return reader.losses(crops, None, Transcripts.of(batch))
 
         images = batch["images"]
@@ -46,7 +46,9 @@ class GlassFastNetwork(Network):
             # A step has too few such words for batch statistics, and often none.
             reader, count = self.cjk_reader.eval(), len(batch["words.cjk.outlines"])
             samples = sample_words(batch, "words.cjk", reader.charset, min(2 * count, words), rng)
-            each = [reader.losses(_augmented(_cut(images, one), reader, rng), None, one.transcripts) for one in samples]
+            each = [
+                reader.losses(augmented_crops(_cut(images, one), reader, rng), None, one.transcripts) for one in samples
+            ]
             own = _summed(samples, each)
             found["cjk_text"] = (own["text"] + own["upside_down"]) * bool(count)
         return found
@@ -57,8 +59,8 @@ class GlassFastNetwork(Network):
         steps = sample.width // STEP
         context = straightened(context, sample.owners, sample.regions / layout.STRIDE, CONTEXT_HEIGHT, steps)
         # The context has not been augmented, so the reader must not come to lean on it.
-        context = context * to_device(rng.random((len(context), 1, 1, 1)) > _CONTEXT_DROPOUT, context)
-        return self.reader.losses(_augmented(_cut(images, sample), self.reader, rng), context, sample.transcripts)
+        context = context * to_device(rng.random((len(context), 1, 1, 1)) > CONTEXT_DROPOUT, context)
+        return self.reader.losses(augmented_crops(_cut(images, sample), self.reader, rng), context, sample.transcripts)
 
     def stages(self) -> dict[str, Stage]:
         crops = torch.zeros(3, CROP_HEIGHT, CROP_WIDTH, 3, dtype=torch.uint8)
@@ -91,7 +93,7 @@ def _cut(images: Tensor, sample: WordBatch) -> Tensor:
     return straightened(images, sample.owners, sample.regions, CROP_HEIGHT, sample.width)
 
 
-def _augmented(crops: Tensor, reader: Reader, rng: np.random.Generator) -> Tensor:
+def augmented_crops(crops: Tensor, reader: Reader, rng: np.random.Generator) -> Tensor:
     blurred_share = 0.05 if is_dense(reader.charset) else 0.2
     with torch.autocast(crops.device.type, enabled=False):
         return augmentation.degraded(crops.float(), rng, blurred_share).contiguous(memory_format=torch.channels_last)

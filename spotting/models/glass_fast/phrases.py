@@ -83,6 +83,10 @@ def crop_batch(
             caseless += [phrase.caseless for phrase in phrases]
         if len(texts) == count:
             break
+    if not texts:
+        # A turned crop with no text teaches nothing, but still gives each weight a gradient.
+        cuts = [np.zeros((1, crops.CROP_HEIGHT, crops.CROP_WIDTH, 3), np.uint8)]
+        texts, turned, caseless = [""], [True], [False]
     classes, lengths = ctc.encode(texts, charset)
     targets = {"classes": classes, "lengths": lengths, "turned": np.array(turned), "caseless": np.array(caseless)}
     return {"crops": np.concatenate(cuts)} | {f"words.{name}": part for name, part in targets.items()}

@@ -63,12 +63,12 @@ class Reader(nn.Module):
         else:
             logits, classes = self.class_output(steps).float(), to_device(truth.classes, steps).long()
             logits = self._without_case(logits, to_device(truth.caseless, steps)) if truth.caseless.any() else logits
-        upside_down = self.turn_output(steps.mean(1))[:, 0].float()
-        turned, has_text = (to_device(flags, crops).float() for flags in (truth.turned, truth.lengths > 0))
-        return {
-            "text": _ctc(logits, classes, truth),
-            "upside_down": 0.5 * F.binary_cross_entropy_with_logits(upside_down, turned, has_text),
-        }
+        return transcript_losses(logits, self.turn_output(steps.mean(1))[:, 0].float(), classes, truth)
+
+    def logits(self, crops: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Of each class, (N, W/4, classes), and of being upside down, (N,)."""
+        steps = self.features(crops, context)
+        return self.class_output(steps).float(), self.turn_output(steps.mean(1))[:, 0].float()
 
     def _among_rivals(self, steps: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
         """Logits of the true classes and of those that come nearest to winning a step, and `classes` renumbered.
@@ -92,6 +92,14 @@ class Reader(nn.Module):
         merged[..., capital] = torch.logaddexp(logits[..., capital], logits[..., small])
         merged[..., small] = _NEVER
         return torch.where(is_caseless[:, None, None], merged, logits)
+
+
+def transcript_losses(logits: Tensor, upside_down: Tensor, classes: Tensor, truth: Transcripts) -> dict[str, Tensor]:
+    turned, has_text = (to_device(flags, logits).float() for flags in (truth.turned, truth.lengths > 0))
+    return {
+        "text": _ctc(logits, classes, truth),
+        "upside_down": 0.5 * F.binary_cross_entropy_with_logits(upside_down, turned, has_text),
+    }
 
 
 def _ctc(logits: Tensor, classes: Tensor, truth: Transcripts) -> Tensor:

@@ -24,8 +24,8 @@ class Transcripts:
     caseless: np.ndarray
 
     @classmethod
-    def of(cls, batch: dict[str, Tensor]) -> "Transcripts":
-        return cls(*(batch[f"words.{name}"].numpy() for name in ("classes", "lengths", "turned", "caseless")))
+    def of(cls, batch: dict[str, Tensor], prefix: str = "words") -> "Transcripts":
+        return cls(*(batch[f"{prefix}.{name}"].numpy() for name in ("classes", "lengths", "turned", "caseless")))
 
 
 @dataclass(frozen=True, slots=True)

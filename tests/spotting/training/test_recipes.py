@@ -32,6 +32,7 @@ SMALL = ["image_size=128", "images_per_step=2", "words_per_step=4", "export=fals
 )
 def test_every_shipped_recipe_loads(path):
     assert path.stem.startswith(load_recipe(path.stem).name)
+    assert load_recipe(path.stem, ["words_per_step=7"], is_fine_tuning=True).words_per_step == 7
 
 
 def two_workers(rank: int, folder: str) -> None:
@@ -59,7 +60,7 @@ def two_workers(rank: int, folder: str) -> None:
 
 
 def test_two_workers_keep_the_same_weights_when_one_has_no_words(tmp_path):
-    program = "import sys, tests.spotting.test_recipes as t; t.two_workers(int(sys.argv[1]), sys.argv[2])"
+    program = "import sys, tests.spotting.training.test_recipes as t; t.two_workers(int(sys.argv[1]), sys.argv[2])"
     root, loopback = Path(__file__).parents[3], helpers.environment(GLOO_SOCKET_IFNAME="lo")
     workers = [
         subprocess.Popen([sys.executable, "-c", program, rank, tmp_path], cwd=root, env=loopback) for rank in "01"

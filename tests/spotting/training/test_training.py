@@ -1,12 +1,16 @@
+import os
+import pickle
 import subprocess
 import sys
 import time
 from dataclasses import replace
 from itertools import count, islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import safetensors.torch
 import torch
 
 from spotting import SpotError, Spotter
@@ -15,14 +19,21 @@ from spotting.io import files
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
+from spotting.synth.assets import Assets
+from spotting.synth.fonts import FontLibrary
+from spotting.training.batches import BatchSource
+from spotting.training.budget import Budget
 from spotting.training.feed import feed
-from spotting.training.local import train_locally
+from spotting.training.local import loaded_batches, train_locally
+from spotting.training.new_classes import moved_rows
 from spotting.training.run import Run
 from spotting.training.start import starting_network
 from spotting.training.state import TrainingState
 from spotting_jobs.recipe_files import load_recipe
 from tests import helpers
 from tests.helpers import Recorder, tiny_recipe
+
+CLOCKS = {"seconds", "wall_seconds", "saved_at"}
 
 
 def open_run(recipe, shards, storage, name=None, start=None):
@@ -51,21 +62,23 @@ def test_test_rows_alone_are_refused(tmp_path):
         open_run(tiny_recipe(), str(tmp_path), tmp_path)
 
 
-def test_a_resumed_run_equals_an_unbroken_one(shards, tmp_path):
-    whole, broken = (open_run(tiny_recipe(), shards, tmp_path, name) for name in ("whole", "broken"))
+@pytest.mark.parametrize("is_fine_tune", [False, True])
+def test_a_resumed_run_equals_an_unbroken_one(shards, tmp_path, is_fine_tune):
+    start = helpers.untrained(ModelConfig(width=0.25)) if is_fine_tune else None
+    whole, broken = (open_run(tiny_recipe(), shards, tmp_path, name, start) for name in ("whole", "broken"))
     train_locally(whole, Recorder())
     for _ in range(4):
         assert not broken.is_finished
         train_locally(broken, Recorder(), pause_after=1e-9)
     assert broken.is_finished
     first, second = (safetensors.numpy.load_file(run.checkpoint) for run in (whole, broken))
-    assert [name for name in first if not np.array_equal(first[name], second[name])] == ["seconds"]
+    assert {name for name in first if not np.array_equal(first[name], second[name])} == CLOCKS
 
 
 def test_a_run_keeps_to_its_minutes_and_gives_a_model(shards, tmp_path):
     run, recorder = open_run(tiny_recipe(steps=0, minutes=0.02), shards, tmp_path), Recorder()
     train_locally(run, recorder)
-    assert run.notes()["seconds"] >= 1.2 and run.notes()["steps"] == recorder.reports[-1][0]
+    assert time.time() - run.opened_at >= 1.2 and run.notes()["steps"] == recorder.reports[-1][0]
     assert "val/end_to_end_hmean" in recorder.validations[-1][1]
     assert Spotter.load(run.model, device="cpu").read(helpers.numbered_sign(0)[0]).width == 400
 
@@ -134,24 +147,67 @@ def test_local_training_needs_neither_ray_nor_mlflow(shards, tmp_path):
     assert ModelFolder.find(done.stdout.split()[-1]).config.width == 0.25
 
 
-def test_fine_tuning_learns_new_characters_and_keeps_what_it_knew(tmp_path, spotter):
-    def relabelled(text):
-        picture, [label] = helpers.sign({(200, 100): "MARKET"})
-        return picture, [replace(label, text=text)]
+@pytest.mark.parametrize("validation_seconds", [0, 10, 40])
+def test_minutes_cover_start_up_validation_and_export(monkeypatch, validation_seconds):
+    now = 20.0  # spent on starting
+    monkeypatch.setattr(time, "time", lambda: now)
+    state = SimpleNamespace(step=0, seconds=0.0, wall_seconds=0.0, saved_at=0.0)
+    budget = Budget(tiny_recipe(steps=0, minutes=5, validations=5), state, 0, validation_seconds)
+    budget.closing_seconds, progress, validations = 15, 0, 1
+    while progress < 1:
+        now, state.seconds, earlier = now + 1, state.seconds + 1, progress
+        if budget.is_validation_due(earlier, progress := budget.progress()):
+            now, validations = now + validation_seconds, validations + 1
+    assert now + validation_seconds + 15 == pytest.approx(300, abs=1)
+    assert validations == (1 if validation_seconds == 40 else 5)
 
-    helpers.write_signs(tmp_path, "train", map(relabelled, ["MÄRKET", "皖A", "", "a" * 42, "zzzzzzzzzzzzzzzzzzzzzzzz"]))
-    helpers.write_signs(tmp_path, "test", [relabelled("Ω")])
-    shipped, recipe = ModelFolder.find("glass-fast"), tiny_recipe(rendered_share=0, image_size=256, learning_rate=1e-5)
-    run, recorder = open_run(recipe, str(tmp_path), tmp_path, start=shipped), Recorder()
-    assert run.recipe.model.charset == f"{shipped.config.charset}Ä皖"
-    assert run.unlearnable() == {"empty": 1, "too long": 1}
-    assert open_run(recipe, str(tmp_path), tmp_path, start=shipped) == run
-    train_locally(run, recorder)
-    assert np.isfinite(recorder.reports[-1][1]["loss"])
-    street = helpers.numbered_sign(1)[0]
-    assert Spotter.load(run.model, device="cpu").read(street).text == spotter.read(street).text == "Bakery\nCoffee"
-    before, after = (safetensors.numpy.load_file(one.weights) for one in (shipped, ModelFolder.find(run.model)))
-    assert len(after["reader.class_output.bias"]) == len(before["reader.class_output.bias"]) + 2
+
+class _Where(BatchSource):
+    def batch(self, rank, step):
+        return super().batch(rank, step) | {"process": np.array(os.getpid())}
+
+
+def test_loader_processes_give_the_same_batches_and_are_sent_no_assets(shards, tmp_path):
+    (backgrounds := tmp_path / "backgrounds").mkdir()
+    noise = np.random.default_rng(0).integers(0, 256, (384, 384, 3), np.uint8)
+    (backgrounds / "noise.png").write_bytes(helpers.images.encode(noise, "PNG"))
+    run = open_run(tiny_recipe(assets=Assets(backgrounds=(str(backgrounds),))), shards, tmp_path)
+    source = _Where(run.recipe, run.batches().data)
+    expected = [source.batch(0, step) for step in range(3, 7)]
+    # Even after it has made batches, all that a loader is sent is settings and paths.
+    assert len(pickle.dumps(source)) < 5000
+    loaded = list(islice(loaded_batches(source, 3, 2, False), 4))
+    assert len({int(batch["process"]) for batch in loaded} - {os.getpid()}) == 2
+    for batch, own in zip(loaded, expected, strict=True):
+        assert all(np.array_equal(batch[name], own[name], equal_nan=True) for name in own.keys() - {"process"})
+
+
+@pytest.mark.parametrize("part", ["detector", "reader", "cjk_reader"])
+def test_only_the_part_that_learns_changes(shards, tmp_path, part):
+    model = ModelConfig(width=0.125, charset="<alphabets>", cjk_charset="<cjk>")
+    run = open_run(tiny_recipe(model=model, learns=part, steps=2, validation_images=1), shards, tmp_path)
+    assert ("crops" in run.batches().batch(0, 0)) == (part != "detector")
+    before = starting_network(run, False).state_dict()
+    train_locally(run, Recorder())
+    after = safetensors.torch.load_file(run.checkpoint)
+    changed = {name for name, tensor in before.items() if not torch.equal(tensor, after[f"network.{name}"])}
+    assert {name.partition(".")[0] for name in changed} == {part}
+
+
+def test_a_borrowed_part_is_that_of_the_named_model(tmp_path):
+    recipe = tiny_recipe(model=ModelConfig(), borrowed=("detector=glass-fast",))
+    made = starting_network(Run.open(recipe, [], None, None, str(tmp_path)), False).state_dict()
+    source = safetensors.torch.load_file(ModelFolder.find("glass-fast").weights)
+    assert torch.equal(made["detector.stem.0.weight"], source["detector.stem.0.weight"].float())
+    assert not torch.equal(made["reader.local.0.0.weight"], source["reader.local.0.0.weight"].float())
+
+
+def test_known_classes_keep_their_rows_and_an_accented_letter_starts_near_its_base():
+    torch.manual_seed(0)
+    weight, bias = torch.randn(4, 64), torch.zeros(4)
+    new_weight, new_bias = moved_rows(weight, bias, "abe", "ebéж", FontLibrary())
+    assert torch.equal(new_weight[:3], weight[[0, 3, 2]]) and (new_bias[3:] < 0).all()
+    assert torch.cdist(new_weight[3:4], weight).argmin() == 3
 
 
 def test_frozen_and_pretrained_parts_are_those_of_the_named_model(tmp_path):
@@ -191,7 +247,4 @@ def test_words_larger_than_a_view_are_still_learned_as_text(tmp_path):
 
 
 def test_a_run_of_the_first_release_keeps_its_name(tmp_path):
-    assert (
-        Run.open(load_recipe("glass-fast"), [], ModelFolder.find("glass-fast"), None, str(tmp_path)).name
-        == "glass-fast-a03dc6fa"
-    )
+    assert Run.open(load_recipe("glass-fast"), [], None, None, str(tmp_path)).name == "glass-fast-94f0d361"
