@@ -3,6 +3,7 @@
 import io
 import os
 import posixpath
+import re
 import shutil
 import tempfile
 import threading
@@ -25,6 +26,7 @@ IMAGE_EXTENSIONS = frozenset(
     | {"pbm", "pgm", "png", "pnm", "ppm", "tif", "tiff", "webp"}
 )
 META = "_meta"
+RESOURCE_FORK = r"__MACOSX/|(^|/)\._[^/]*$"  # macOS keeps attributes under these names, on other disks and in archives
 _TEMPORARY = ".tmp"
 _MOST_KINDS = 100
 _REMOTE_BLOCK_BYTES = 2**20
@@ -325,8 +327,7 @@ def extension(path: str) -> str:
 
 
 def is_resource_fork(path: str) -> bool:
-    """macOS keeps a file's attributes under these names, on other disks and in archives."""
-    return "__MACOSX/" in path or path.rpartition("/")[2].startswith("._")
+    return bool(re.search(RESOURCE_FORK, path))
 
 
 def is_image(path: str) -> bool:

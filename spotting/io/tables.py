@@ -55,7 +55,14 @@ def write_table(location: str, table: pa.Table, *, rows_per_group: int | None = 
     # Images are compressed already, and their statistics would only swell the footer.
     compression = "none" if "image" in table.column_names else "zstd"
     described = [name for name in ("split", "path", "model") if name in table.column_names]
-    pq.write_table(table, buffer, row_group_size=rows_per_group, compression=compression, write_statistics=described)
+    pq.write_table(
+        table,
+        buffer,
+        row_group_size=rows_per_group,
+        compression=compression,
+        write_statistics=described,
+        use_dictionary=table.column_names,  # so not for the coordinates within lists, where it doubles the time
+    )
     files.write_bytes(location, memoryview(buffer.getvalue()))
 
 

@@ -70,6 +70,7 @@ class _Summary(NamedTuple):
     groups: dict[str, np.ndarray]
     older: int
     good: int
+    has_forks: bool
     names: tuple[str, ...]
     examples: list[tuple[str, str | None]]
 
@@ -88,6 +89,7 @@ class Done:
             counts = list(pool.map(_read_counts, with_retries(_count_files, provenance.out) if found else []))
         self.older, self.good = sum(one.older for one in found), sum(one.good for one in found)
         self.column_names = {table: one.names for table, one in zip(self.tables, found, strict=True)}
+        self.fork_homes = [table for table, one in zip(self.tables, found, strict=True) if one.has_forks]
         self.examples = dict(example for one in found for example in one.examples)
         """The versions of a few paths from each file."""
         self._rows = _Index([one.rows for one in found], ["check", "file"])
@@ -109,8 +111,9 @@ class Done:
         groups = _by_container(rows)
         sizes = {name: groups[name].to_numpy() for name in ("parts", "rows")}
         ends = rows.filter((path == path.min()) | (path == path.max())).select("path", "version").rows()
-        older, errors = rows.select(older=is_older.sum(), errors=is_error.sum()).row(0)
-        return _Summary(_hashed(rows, number), _hashed(groups, number) | sizes, older, len(rows) - errors, names, ends)
+        has_forks = is_older_fork(self._provenance).any() & self._rescore
+        totals = rows.select(older=is_older.sum(), good=(~is_error).sum(), has_forks=has_forks).row(0, named=True)
+        return _Summary(_hashed(rows, number), _hashed(groups, number) | sizes, **totals, names=names, examples=ends)
 
     def has(self, paths: Sequence[str]) -> np.ndarray:
         """Whether each has a row, or rows under it, of any version."""
@@ -164,6 +167,11 @@ class Done:
 
 def is_older_than(provenance: Provenance) -> pl.Expr:
     return (pl.col("model") != provenance.model) | (pl.col(SETTINGS) != provenance.settings_text)
+
+
+def is_older_fork(provenance: Provenance) -> pl.Expr:
+    """Releases up to 0.3.0 gave an error row to each of macOS's attribute files, which a rescore drops."""
+    return is_older_than(provenance) & pl.col("error").is_not_null() & pl.col("path").str.contains(files.RESOURCE_FORK)
 
 
 def _hashed(rows: pl.DataFrame, file: int) -> dict[str, np.ndarray]:

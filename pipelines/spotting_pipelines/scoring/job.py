@@ -24,7 +24,7 @@ from spotting_pipelines.scoring import image_tables, worker
 from spotting_pipelines.scoring.plan import Plan
 from spotting_pipelines.scoring.store import Writer
 
-_SMALLEST_CHUNK = 8
+_SMALLEST_CHUNK, _LARGEST_CHUNK, _CHUNK_SECONDS = 8, 1000, 2
 _CHUNK_BYTES = 2 * 2**20  # of a tar's members, which travel in their chunk
 _DEATHS_TO_BLAME, _CRASHED = 2, "reading it crashed a worker, or exhausted its memory or time"
 _MOST_CRASHES_UNPROVEN = 16
@@ -49,6 +49,7 @@ class Job:
         self._plan, self._writer, self._model, self._options = plan, writer, model, options
         self._kept, self._schema = kept, image_tables.result_schema(kept)
         self._fleet, self._progress = fleet, progress
+        self._chunks_may_grow = not (fleet.batch_size or fleet.decoders)
         self.finished = self.read = self.errors = self.words = self.with_unread = self.workers = 0
         self.busy_seconds = 0.0
         self._sample: int | None = None
@@ -84,13 +85,19 @@ class Job:
         """How many images show that reading works: those read well now, and those done before."""
         return self.read - self.errors + self._plan.images - self._plan.missing
 
+    @property
+    def _largest_chunk(self) -> int:
+        """Ray's work on the driver is the same for a chunk of any size, so fast workers get larger ones."""
+        pace = self.finished / max(self.busy_seconds, 1e-3) if self._chunks_may_grow else 0
+        return max(self._fleet.batch_size or _SMALLEST_CHUNK, min(int(_CHUNK_SECONDS * pace), _LARGEST_CHUNK))
+
     def _chunks(self, refs: Iterator[ImageRef]) -> Iterator[Chunk]:
         """Small at first, for an early first file, and at the end, so that the workers finish together."""
         issued = 0
         while True:
             left = self._total - issued if self._plan.is_counted else issued
             size = max(min(issued, left) // (2 * self.workers), _SMALLEST_CHUNK)
-            size, chunk, held = min(size, self._fleet.batch_size or size), [], 0
+            size, chunk, held = min(size, self._largest_chunk), [], 0
             for ref in refs:
                 chunk.append(ref)
                 held += 0 if ref.content is None else sources.held_bytes(ref)

@@ -16,7 +16,7 @@ from spotting.io import files
 from spotting.io.retry import with_retries
 from spotting.io.tables import RESULT_SCHEMA
 from spotting_pipelines.scoring import result_files
-from spotting_pipelines.scoring.done import COUNTS, Done, is_older_than
+from spotting_pipelines.scoring.done import COUNTS, Done, is_older_fork, is_older_than
 from spotting_pipelines.scoring.provenance import Provenance
 from spotting_pipelines.scoring.result_files import SETTINGS, document_of, outer_of
 
@@ -84,9 +84,9 @@ class Writer:
             self._guarded(partial(result_files.save, files.join(self._provenance.out, result_files.new_name()), rows))
 
     def drop_leftovers(self) -> None:
-        """Once all is read: the rows of pages and members that a changed container no longer has."""
-        for table, changed in self._leftovers.items():
-            old, path = self._load(table), pl.col("path")
+        """Once all is read: the rows of parts that a changed container no longer has, and of files now skipped."""
+        for table in sorted({*self._leftovers, *self._done.fork_homes}):
+            old, changed, path = self._load(table), self._leftovers[table], pl.col("path")
             rows = pl.DataFrame(old.select(["path", "version"]))
             rows = rows.with_columns(outer=outer_of(path), document=document_of(path))
             stays = [
@@ -94,6 +94,9 @@ class Writer:
                 and all(changed[owner][0] == version for owner in owners if owner in changed)
                 for own, version, *owners in rows.iter_rows()
             ]
+            if table in self._done.fork_homes:
+                marks = pl.DataFrame(old.select(["path", "error", "model", SETTINGS]))
+                stays = marks.select(pl.Series(stays) & ~is_older_fork(self._provenance)).to_series().to_list()
             if not all(stays):
                 self._replace(table, old, old.filter(stays))
 

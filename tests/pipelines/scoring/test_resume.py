@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from spotting import RESULT_SCHEMA, SpotError, Spotter
+from spotting import RESULT_SCHEMA, Result, SpotError, Spotter
 from spotting.io import files, sources
 from spotting.models.folder import CONFIG, ModelFolder, config_file
+from spotting_pipelines.execution.fleet import Fleet
 from spotting_pipelines.scoring import done, job, store, worker
 from spotting_pipelines.scoring import score as scoring
 from spotting_pipelines.scoring.score import score
@@ -149,6 +150,22 @@ def test_decoders_leave_documents_and_faults_to_the_reader(lake, spotter):
     assert worker.read(spotter, decoded).rows == worker.read(spotter, refs).rows
 
 
+@pytest.mark.parametrize(
+    ("fleet", "seconds_each", "largest"), [(Fleet(), 1e-4, 1000), (Fleet(), 0.01, 200), (Fleet(batch_size=50), 0, 50)]
+)
+def test_fast_workers_get_larger_chunks(tmp_path, out, monkeypatch, fleet, seconds_each, largest):
+    sizes = []
+
+    def answer(spotter, refs):
+        sizes.append(len(refs))
+        table = worker.as_table([Result(ref.path, spotter.model) for ref in refs])
+        return worker.Read(table, list(range(len(refs))), [], seconds_each * len(refs))
+
+    monkeypatch.setattr(worker, "read", answer)
+    (lake := tmp_path / "lake.txt").write_text("\n".join(f"{number}.png" for number in range(6000)))
+    assert score(str(lake), out, fleet=fleet).read == 6000 and max(sizes) == pytest.approx(largest, abs=1)
+
+
 def test_paths_that_share_a_hash_are_kept_apart(lake, out, monkeypatch):
     monkeypatch.setattr(done, "_key", lambda paths: np.zeros(len(paths), np.uint64))
     files.write_bytes(f"{lake}/a.png", b"damaged")
@@ -202,6 +219,16 @@ def test_an_older_error_row_of_a_container_gives_way_to_its_pages(tmp_path, out)
     os.mkdir(out)
     pq.write_table(failed.rows.drop_columns("unread"), f"{out}/part-0.parquet")
     assert score(lake, out).older == 0 and names(out, lake) == ["#page=1", "#page=2"]
+
+
+def test_a_rescore_drops_older_error_rows_of_macos_attributes(lake, out):
+    files.write_bytes(f"{lake}/._a.png", b"attributes")
+    files.write_bytes(f"{lake}/list.txt", b"._a.png\na.png")
+    score(f"{lake}/list.txt", out)
+    score(lake, out)
+    as_stored_by_0_3(out)
+    assert score(lake, out).older == 4
+    assert score(lake, out, rescore=True).older == 0 and names(out, lake) == ["/a.png", "/deep/b.png", "/deep/c.png"]
 
 
 @pytest.mark.parametrize("change", ["model", "options"])
