@@ -43,7 +43,13 @@ def _icdar_line(line: str) -> Label:
     *coordinates, text = line.split(",", 8)
     if further := _FURTHER_POINTS.match(text):
         coordinates, text = coordinates + further[0].split(",")[:-1], text[further.end() :]
-    return word(text, checked_polygon(coordinates))
+    return word(_unquoted(text), checked_polygon(coordinates))
+
+
+def _unquoted(text: str) -> str:
+    """As ICDAR's scripts read it: quotes around the whole text are not part of it, and a backslash escapes within."""
+    quoted = re.fullmatch(r'\s*"(.*)"\s*', text)
+    return re.sub(r'\\(["\\])', r"\1", quoted[1]) if quoted else text
 
 
 def icdar2013(location: str) -> Iterator[Label | Reject]:
@@ -64,8 +70,10 @@ def mlt(location: str) -> Iterator[Label | Reject]:
 
 
 def _mlt_line(line: str) -> Label:
-    *coordinates, _, text = line.split(",", 9)
-    return word(text, checked_polygon(coordinates))
+    *coordinates, script, text = line.split(",", 9)
+    if script.strip().isdecimal():
+        raise LabelError("no script's name follows the points; without one, the format is icdar")
+    return word(_unquoted(text), checked_polygon(coordinates))
 
 
 def total_text(location: str) -> Iterator[Label | Reject]:

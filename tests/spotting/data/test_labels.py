@@ -62,6 +62,7 @@ def cells(*values):
 
 
 TEXT = '"1,000"'
+QUOTED = r'"\"1,000\""'
 PADDLE = [{"transcription": text, "points": QUAD} for text in (TEXT, "###")]
 CTW_XML = (
     "<a><image>" + "".join(f"<box><label>{t}</label><segs>{LINE}</segs></box>" for t in (TEXT, "###")) + "</image></a>"
@@ -69,9 +70,9 @@ CTW_XML = (
 TOTAL = "x: [[10 90\n 90 10]], y: [[20 20 40 40]], ornt: [u'h'], transcriptions: [u'{}']\n"
 ROW = {"path": "/elsewhere/1.JPG", "words": [{"text": text, "polygon": QUAD} for text in (TEXT, "###")]}
 TEXT_FORMATS = [
-    ("icdar", "gt_1.txt", f"{LINE},{TEXT}\n{LINE},###\n"),
-    ("icdar2013", "gt_1.txt", '10 20 90 40 "\\"1,000\\""\n10, 20, 90, 40, "###"\n'),
-    ("mlt", "1.TXT", f"{LINE},Latin,{TEXT}\n{LINE},None,###\n"),
+    ("icdar", "gt_1.txt", f"{LINE},{QUOTED}\n{LINE},###\n"),
+    ("icdar2013", "gt_1.txt", f'10 20 90 40 {QUOTED}\n10, 20, 90, 40, "###"\n'),
+    ("mlt", "1.TXT", f"{LINE},Latin,{QUOTED}\n{LINE},None,###\n"),
     ("totaltext", "poly_gt_1.txt", TOTAL.format(TEXT) + TOTAL.format("#")),
     ("ctw1500", "0001.txt", f"{LINE},####{TEXT}\n{LINE},#######\n"),
     ("ctw1500", "0001.xml", CTW_XML + "\n"),
@@ -91,6 +92,17 @@ def test_icdar_tells_further_points_from_numbers_in_the_text(read):
     arch = ",".join(str(value) for point in ARCH for value in point)
     rows, _ = read("icdar", {"a.jpg": None, "a.jpg.txt": f"{arch},1,250\n{LINE},1,250,500\n{LINE},1,000,000,000,000"})
     assert words(rows["a.jpg"]) == [("1,250", ARCH), ("1,250,500", QUAD), ("1,000,000,000,000", QUAD)]
+
+
+def test_icdar_drops_only_quotes_around_the_whole_text(read):
+    texts = ['"1,250"', '"###"', '"Open', '12"', '"', r"C:\\a"]
+    rows, _ = read("icdar", {"a.jpg": None, "a.txt": "\n".join(f"{LINE},{text}" for text in texts)})
+    assert [text for text, _ in words(rows["a.jpg"])] == ["1,250", "ignored", *texts[2:]]
+
+
+def test_mlt_does_not_take_the_start_of_a_number_for_a_script(read):
+    rows, [reason] = read("mlt", {"a.jpg": None, "a.txt": f"{LINE},1,250\n{LINE},Latin,1,250"})
+    assert words(rows["a.jpg"]) == [("1,250", QUAD)] and "icdar" in reason
 
 
 @pytest.mark.parametrize(
