@@ -1,8 +1,11 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import packages_distributions
+from pathlib import Path
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from spotting import SpotError, Spotter
 from spotting.models.folder import ModelFolder
@@ -74,3 +77,28 @@ print(rows["text"][0], rows["unread"][0])
     variables = environment(PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     said = subprocess.check_output([sys.executable, "-c", program, stored_at(dotted)], cwd=tmp_path, env=variables)
     assert said == b"MARKET []\n"
+
+
+def test_a_registered_model_requires_all_that_reading_imports(dotted, tmp_path):
+    for name in ("sign.jpg", "sign.png", "sign.pdf"):
+        sign({(200, 100): "MARKET"})[0].save(tmp_path / name)
+    program = """
+import builtins, pathlib, sys
+imported, load = set(), builtins.__import__
+
+def noting(name, globals=None, *rest, **more):
+    if (globals or {}).get("__name__", "").startswith("spotting"):
+        imported.add(name.partition(".")[0])
+    return load(name, globals, *rest, **more)
+
+builtins.__import__ = noting
+from spotting import Spotter
+contents = [path.read_bytes() for path in pathlib.Path().glob("sign.*")]
+assert [result.to_row()["text"] for result in Spotter.load(device="cpu").read_many(contents)] == ["MARKET"] * 3
+print(*imported - sys.stdlib_module_names - {"spotting"})
+"""
+    modules = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
+    owners = packages_distributions()
+    needed = {canonicalize_name(owners[module][0]) for module in modules}
+    listed = Path(stored_at(dotted).removeprefix("file://"), "requirements.txt").read_text().split()
+    assert "openvino" in needed and needed <= {canonicalize_name(line.partition("==")[0]) for line in listed}
