@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -129,6 +130,7 @@ def test_training_outlives_a_node_in_one_run_and_its_model_is_evaluated(session)
     log = session.run("evaluate", f"{STORE}/shards", "--model", "models:/demo@candidate", "--json")
     [figures] = [json.loads(line) for line in log.splitlines() if line.startswith('{"model"')]
     assert figures["images"] == 6 and figures["end_to_end"]["hmean"] > 80
+    assert "core_worker.cc" not in log
 
 
 def test_scoring_takes_up_a_new_node_and_outlives_a_lost_one_and_a_pause_of_s3(session):
@@ -170,7 +172,8 @@ def test_what_can_never_work_fails_with_its_reason(session):
     assert not session.rows("other")
 
 
-def test_the_serve_config_deploys(session, tmp_path):
+def test_the_serve_config_deploys_and_takes_up_a_new_node(session, tmp_path):
+    session.cluster.kill("node2")
     config = yaml.safe_load((INFRA / "serve.yaml").read_text())
     port = config["http_options"]["port"] = session.cluster.free_port()
     (tmp_path / "serve.yaml").write_text(yaml.safe_dump(config))
@@ -180,4 +183,16 @@ def test_the_serve_config_deploys(session, tmp_path):
     )
     eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/healthz").is_success, 180)
     image = session.s3.cat_file(f"{STORE}/source/test/img_0.jpg")
-    assert httpx.post(f"http://127.0.0.1:{port}/v1/read", content=image).json()["text"] == "MARKET\nEXIT"
+
+    def read(_):
+        return httpx.post(f"http://127.0.0.1:{port}/v1/read", content=image, timeout=60).json()["text"]
+
+    def load_has_spread():
+        texts.update(pool.map(read, range(64)))
+        return session.cluster.hosts("ServeReplica") == ["node1", "node2"]
+
+    texts = {read(0)}
+    session.cluster.start_node("node2")
+    with ThreadPoolExecutor(16) as pool:
+        eventually(load_has_spread, 180)
+    assert texts == {"MARKET\nEXIT"} and session.cluster.hosts("ServeReplica") == ["node1", "node2"]

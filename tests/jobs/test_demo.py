@@ -49,7 +49,7 @@ def test_the_demo_goes_the_whole_way(demo):
 
 
 def test_the_terminal_gets_no_library_logs(demo):
-    ours = ("1/5", "2/5", "3/5", "4/5", "5/5", "Run ", "Training", "Validation", "Scoring")
+    ours = ("1/5", "2/5", "3/5", "4/5", "5/5", "Run ", "The charset", "Training", "Validation", "Scoring")
     assert [line for line in demo[1].stderr.splitlines() if not line.startswith(ours)] == []
     assert len(demo[1].stdout.splitlines()) == 16
 
