@@ -6,7 +6,7 @@ import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from itertools import chain
 
 from PIL import Image
@@ -26,6 +26,7 @@ from spotting_pipelines.training.worker import Shares, work
 
 _ATTEMPTS = 3  # in a row, without a new checkpoint
 _MAX_WORKERS_PER_CPU = 4
+_REGISTERING_SECONDS = 5  # set aside from a budget in minutes
 _START_TIMEOUT_SECONDS = 60  # Ray Train's, for one try at placing the workers
 
 # The loop is not on a worker's main thread, so glibc would give its memory back after each step and fault it in again.
@@ -56,7 +57,7 @@ def train(run: Run, reporter: Reporter, workers: int | None = None, pause_after:
     status = "FAILED"
     try:
         with _relayed(tracked, reporter) as queue:
-            _fit(run, queue, workers, use_gpu, pause_after)
+            _fit(replace(run, opened_at=run.opened_at - _REGISTERING_SECONDS), queue, workers, use_gpu, pause_after)
         status = "FINISHED" if run.is_finished else "KILLED"
         return register(run, tracked) if run.is_finished else None
     except KeyboardInterrupt:
