@@ -75,7 +75,9 @@ def convert(
 
     paths = map(_paths, tables) if chosen is None else [pl.Series(chosen["path"])]
     namesakes = _namesakes(paths) if to == "paddleocr" else set()
-    pictures = _Pictures(converted, report, lambda path: copy_images or _paddle_key(path) in namesakes)
+    pictures = _Pictures(
+        converted, report, lambda path: copy_images or (bool(namesakes) and _paddle_key(path) in namesakes)
+    )
     (_write_paddle if to == "paddleocr" else _write_label_studio)(converted.file, map(pictures.place, batches))
     return converted
 
@@ -127,8 +129,9 @@ def _write_label_studio(location: str, batches: Iterable[tuple[pa.Table, list[st
         for rows, paths in batches:
             if paths:
                 tasks = exports.label_studio_tasks(rows, list(map(_address, paths)))
-                file.write(separator + ",\n".join(tasks).encode())
+                file.write(separator)
                 separator = b",\n"
+                file.write(exports.encoded_lines(tasks, separator.decode())[: -len(separator)])
         file.write(b"]\n")
 
 
@@ -146,8 +149,7 @@ def _write_paddle(location: str, batches: Iterable[tuple[pa.Table, list[str]]]) 
     with ExitStack() as stack:
         outputs = [stack.enter_context(files.writing(one)) for one in locations]
         for rows, paths in batches:
-            lines: Iterable[str] = exports.paddle_lines(rows, list(map(_paddle_key, paths))) if paths else ()
-            content = "".join(f"{line}\n" for line in lines).encode()
+            content = exports.encoded_lines(exports.paddle_lines(rows, list(map(_paddle_key, paths)))) if paths else b""
             for file in outputs:
                 file.write(content)
 

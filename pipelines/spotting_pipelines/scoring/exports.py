@@ -1,5 +1,6 @@
 """Result rows as the text of other tools' files. Whole columns are encoded at once, for millions of words."""
 
+import io
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -117,20 +118,32 @@ def label_studio_tasks(rows: pa.Table, addresses: list[str]) -> pl.Series:
     sizes = images.select("width", "height")[regions.fields["row"]]
     percents = 100 * regions.points / sizes.to_numpy().repeat(regions.counts, axis=0)
     frame = regions.with_polygons(percents.round(4)).hstack(sizes)
-    outline = [pl.col("points"), pl.lit(True).alias("closed")]
-    shared: dict[str, pl.Expr | str] = {
-        "id": pl.format("region{}", pl.int_range(pl.len())),
-        "to_name": "image",
-        "original_width": pl.col("width"),
-        "original_height": pl.col("height"),
-        "score": pl.col("score"),
-    }
-    # A region's shape and its text are separate results with one id.
-    shape = _json(**shared, from_name="poly", type="polygon", value=pl.struct(outline))
-    text = pl.struct(outline, text=pl.concat_list("text"))
-    transcription = _json(**shared, from_name="transcription", type="textarea", value=text)
-    results = _joined(frame, shape + "," + transcription, len(rows))
+    # A region's shape and its text are separate results with one id. What they share is encoded once, and left open.
+    shared = _json(
+        id=pl.format("region{}", pl.int_range(pl.len())),
+        to_name="image",
+        original_width=pl.col("width"),
+        original_height=pl.col("height"),
+        score=pl.col("score"),
+        value=pl.struct("points", closed=True),
+    )
+    frame = frame.select("row", shared=shared.str.strip_suffix("}}"), text=_json(text=pl.concat_list("text")))
+    shape = "shared", pl.lit('},"from_name":"poly","type":"polygon"},')
+    text = (
+        "shared",
+        "," + pl.col("text").str.strip_prefix("{"),
+        pl.lit(',"from_name":"transcription","type":"textarea"}'),
+    )
+    results = _joined(frame, pl.concat_str(*shape, *text), len(rows))
     head = _json(data=pl.struct(ocr=pl.col("address")), meta=pl.struct("path")).str.head(-1)
-    prediction = _json(model_version=pl.col("model")).str.head(-1) + ',"result":' + pl.col("results") + "}"
+    prediction = _json(model_version=pl.col("model")).str.head(-1)
     images = images.with_columns(address=pl.Series(addresses, dtype=pl.String), results=results)
-    return images.select(head + ',"predictions":[' + prediction + "]}").to_series()
+    parts = head + ',"predictions":[' + prediction + ',"result":', "results", pl.lit("}]}")
+    return images.select(pl.concat_str(parts)).to_series()
+
+
+def encoded_lines(lines: pl.Series, ending: str = "\n") -> bytes:
+    lines.to_frame().write_csv(
+        buffer := io.BytesIO(), include_header=False, quote_style="never", line_terminator=ending
+    )
+    return buffer.getvalue()

@@ -18,7 +18,7 @@ from spotting.models.dense import layout
 from spotting.models.dense.layout import CELL
 
 SMALL = 24.0
-_HINT_LOGIT = -2.0
+HINT_LOGIT = -2.0
 _WANTED = 27.0  # what small words are enlarged to
 _UNRELIABLE = 13.0  # under this, the detector takes words for higher than they are
 _LEGIBLE = 5.0  # in the image's own pixels
@@ -65,7 +65,7 @@ class CloseUps:
     def __init__(self, image: Picture, fields: np.ndarray, scale: np.ndarray) -> None:
         self._image, self._scale, self._tiles = image, scale, list[_Tile]()
         log_heights = layout.field_map(fields, layout.LOG_HEIGHT)
-        is_core = layout.field_map(fields, layout.CORE) > _HINT_LOGIT
+        is_core = layout.field_map(fields, layout.CORE) > HINT_LOGIT
         hints = is_core & (log_heights < math.log(SMALL / layout.BASE_HEIGHT))
         self._owners, self._takes = np.zeros(hints.shape, np.int32), np.zeros(1)
         if not hints.any():

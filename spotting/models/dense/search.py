@@ -19,6 +19,7 @@ from spotting.models import Engine
 from spotting.models.config import ModelConfig
 from spotting.models.dense import layout
 from spotting.models.dense.close_ups import LEEWAY, CloseUps
+from spotting.models.dense.fine_patterns import without_fine_patterns
 from spotting.models.dense.outlining import Found, find_outlines
 from spotting.options import Options
 from spotting.results import Word
@@ -82,6 +83,7 @@ def look_at(engine: Engine, image: Picture, scale: float, copy: Picture | None =
     """A smaller `copy` of the image saves time."""
     picture = resized(image if copy is None else copy, *(max(1, round(side * scale)) for side in image.shape[1::-1]))
     fields, features = _detect(engine, picture)
+    fields = without_fine_patterns(picture, fields)
     found = find_outlines(fields)
     return Look(picture, features, found, found.outlines / _scale_of(picture, image)), fields
 
