@@ -1,4 +1,4 @@
-"""MANGO: words are read from one feature map through mask attention, with no crop or RoI step."""
+"""mango-fast, and the first revision of mango-r50: words are read through mask attention, with no RoI step."""
 
 from typing import TYPE_CHECKING
 

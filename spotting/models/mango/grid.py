@@ -10,6 +10,7 @@ from spotting.models.ctc import until_end
 MU = 0.3
 _CELL_SIDES = (8.0, 32.0)  # pixels; S falls for a small picture and rises for a long one
 _SAMPLES = (12, 64)  # across and along a region
+_MOST_CELLS = 2**20  # along a side
 
 
 def cell_size(grid: int, width: int, height: int) -> np.ndarray:
@@ -28,12 +29,16 @@ class Occupied:
 def occupation(regions: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Equation 2, for each pair that touches: the word, the cell's column and row (P, 2), and the ratio."""
     points = outlines.sampling_grid(regions, *outlines.grid_weights(*_SAMPLES)).reshape(len(regions), -1, 2)
-    places = np.floor(points / cell).astype(np.int64).clip(0, 2**20 - 1)
-    pairs, counts = np.unique(np.arange(len(regions))[:, None] << 40 | places @ (1, 2**20), return_counts=True)
-    words, share = pairs >> 40, counts / points.shape[1]
-    areas = np.multiply(*outlines.sizes(regions))[words]
-    ratios = np.minimum(np.maximum(share * areas / cell.prod(), share), 1)
-    return words, np.stack([pairs, pairs >> 20], 1) % 2**20, ratios
+    places = np.floor(points / cell).astype(np.int64).clip(0, _MOST_CELLS - 1)  # (N, samples, 2)
+    # One integer stands for a word, a row and a column, so that their samples can be counted at once.
+    shape = (len(regions), _MOST_CELLS, _MOST_CELLS)
+    keys = np.ravel_multi_index((np.arange(len(regions))[:, None], places[..., 1], places[..., 0]), shape)
+    pairs, counts = np.unique(keys, return_counts=True)
+    words, rows, columns = np.unravel_index(pairs, shape)
+
+    share_of_word = counts / points.shape[1]
+    share_of_cell = share_of_word * np.multiply(*outlines.sizes(regions))[words] / cell.prod()
+    return words, np.stack([columns, rows], 1), np.minimum(np.maximum(share_of_cell, share_of_word), 1)
 
 
 def occupied(cores: np.ndarray, cell: np.ndarray, most: int, rng: np.random.Generator | None = None) -> Occupied:
@@ -44,17 +49,22 @@ def occupied(cores: np.ndarray, cell: np.ndarray, most: int, rng: np.random.Gene
     words, places, ratios = occupation(cores, cell)
     by_ratio = np.argsort(-ratios, kind="stable")
     words, places, ratios = words[by_ratio], places[by_ratio], ratios[by_ratio]
-    kept = np.zeros(len(words), bool)
-    kept[np.unique(places @ (1, 2**20), return_index=True)[1]] = True
-    kept &= ratios > MU
-    best = np.unique(words, return_index=True)[1]
-    kept[best[np.bincount(words[kept], minlength=len(cores)) == 0]] = True
-    chosen = np.flatnonzero(kept) if rng is None else rng.permutation(np.flatnonzero(kept))
-    chosen = chosen[np.argsort(words[chosen], kind="stable")]
-    starts = np.searchsorted(words[chosen], np.arange(len(cores) + 1))
-    ranks = starts[:-1, None] + np.arange(most)
-    taken = chosen[np.minimum(ranks, starts[1:, None] - 1)]
-    return Occupied((places[taken] + 0.5) * cell, ratios[taken] * (ranks < starts[1:, None]))
+
+    # In that order, the first pair of a cell or of a word is its best.
+    best_of_cell = np.unique(places @ (1, _MOST_CELLS), return_index=True)[1]
+    best_of_word = np.unique(words, return_index=True)[1]
+    is_kept = np.zeros(len(words), bool)
+    is_kept[best_of_cell] = ratios[best_of_cell] > MU
+    has_no_cell = np.bincount(words[is_kept], minlength=len(cores)) == 0
+    is_kept[best_of_word[has_no_cell]] = True
+
+    # Take the first `most` pairs of each word, repeating its last where it has fewer.
+    kept = np.flatnonzero(is_kept) if rng is None else rng.permutation(np.flatnonzero(is_kept))
+    kept = kept[np.argsort(words[kept], kind="stable")]
+    bounds = np.searchsorted(words[kept], np.arange(len(cores) + 1))
+    wanted, ends = bounds[:-1, None] + np.arange(most), bounds[1:, None]  # (N, most) and (N, 1)
+    taken = kept[np.minimum(wanted, ends - 1)]
+    return Occupied((places[taken] + 0.5) * cell, ratios[taken] * (wanted < ends))
 
 
 def vote(probabilities: np.ndarray, ratios: np.ndarray, charset: str) -> tuple[list[str], np.ndarray]:

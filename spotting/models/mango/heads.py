@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from spotting.models.config import ModelConfig
 
-_COUNT_DOUBT, _SURENESS_SAY = 0.45, 2.0  # the spread of the count, in characters, and the power of the sureness
+_COUNT_SPREAD = 0.45  # the standard deviation of the count, in characters
+_CONFIDENCE_POWER = 2.0
 
 
 class Attended(NamedTuple):
@@ -66,49 +67,65 @@ class Reader(nn.Module):
         return self._pool(windows, *self._masks(windows, planes, cells), lengths)
 
     def _masks(self, windows: Tensor, planes: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """Equations 1 and 3. Where characters are counted, the one mask of equation 3 is their density."""
-        votes, inside = cells.shape[1], planes[:, None, :, :, 0]
-        keys, kernels = F.relu(self.keys(windows)), self.kernel_output(self.kernel(cells))
-        instance = instance_logits(kernels, torch.cat([keys, planes.to(keys.dtype)], 3)).float().sigmoid() * inside
-        keys = (keys * inside[:, 0, :, :, None].to(keys.dtype))[:, None].expand(-1, votes, -1, -1, -1)
-        instance, inside = instance.flatten(0, 1), inside.expand(-1, votes, -1, -1).flatten(0, 1)[:, None]
-        joined = torch.cat([instance[..., None].to(keys.dtype), keys.flatten(0, 1)], 3).permute(0, 3, 1, 2)
-        masks = self.mask_output(F.relu(self.first(joined)) * inside.to(keys.dtype)).float().sigmoid()
+        """Equations 1 and 3: (N * K, h, w) and (N * K, L, h, w). Counting has one mask, the characters' density."""
+        votes, inside = cells.shape[1], planes[:, None, :, :, 0]  # (N, 1, h, w): 0 where the window is padding
+        keys = F.relu(self.keys(windows))  # (N, h, w, D)
+        kernels = self.kernel_output(self.kernel(cells))  # (N, K, D + 2)
+        logits = instance_logits(kernels, torch.cat([keys, planes.to(keys.dtype)], 3))
+        instance = (logits.float().sigmoid() * inside).flatten(0, 1)
+
+        # From here on, each cell has its own copy of its word's window.
+        keys = keys * inside[:, 0, :, :, None].to(keys.dtype)
+        keys = keys[:, None].expand(-1, votes, -1, -1, -1).flatten(0, 1)  # (N * K, h, w, D)
+        inside = inside.expand(-1, votes, -1, -1).flatten(0, 1)[:, None]  # (N * K, 1, h, w)
+        joined = torch.cat([instance[..., None].to(keys.dtype), keys], 3).permute(0, 3, 1, 2)
+        hidden = F.relu(self.first(joined)) * inside.to(keys.dtype)
+        masks = self.mask_output(hidden).float().sigmoid()
         return instance, masks * (instance[:, None] if self.is_counting else inside)
 
     def _pool(self, windows: Tensor, instance: Tensor, masks: Tensor, lengths: Tensor | None) -> Attended:
+        """Equation 4. Counting first cuts the density into a mask for each character."""
         counts, weights = None, masks
         if self.is_counting:
             assert lengths is not None
-            shares = slot_shares(counts := masks.sum((1, 2)), lengths, self.slots)[:, :, None]
+            counts = masks.sum((1, 2))
+            shares = slot_shares(counts, lengths, self.slots)[:, :, None]  # (N * K, L, 1, w)
             masks, weights = shares * instance[:, None], shares * masks
-        sequence = pooled(weights.reshape(windows.shape[0], -1, *weights.shape[2:]), windows)
+        sequence = pooled(weights.reshape(windows.shape[0], -1, *weights.shape[2:]), windows)  # (N, K * L, C)
         return Attended(instance, masks, sequence.reshape(-1, self.slots, sequence.shape[2]), counts)
 
-    def spell(self, sequence: Tensor) -> Tensor:
+    def decode(self, sequence: Tensor) -> Tensor:
         """Equation 5: logits (N, L, classes), where class 0 is the end."""
-        context = self.lstm(sequence := self.norm(sequence))[0]
+        sequence = self.norm(sequence)
+        context = self.lstm(sequence)[0]
         # The shortcut lets a short run read each character before the BiLSTM has learned to pass it on.
         return self.class_output(context + sequence if self.is_counting else context)
 
     def forward(self, windows: Tensor, planes: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
         """Probabilities (N, K, L, classes), and the first cell's character masks (N, L, h, w)."""
-        shape, (instance, masks) = cells.shape[:2], self._masks(windows, planes, cells)
+        shape = cells.shape[:2]
+        instance, masks = self._masks(windows, planes, cells)
         if not self.is_counting:
-            probabilities = self.spell(self._pool(windows, instance, masks, None).sequence).float().softmax(2)
+            probabilities = self.decode(self._pool(windows, instance, masks, None).sequence).float().softmax(2)
             return probabilities.unflatten(0, shape), masks.unflatten(0, shape)[:, 0]
-        # The count lies between two lengths. Both are read, and the nearer and surer one wins.
-        total, slots = masks.sum((1, 2, 3)).unflatten(0, shape).mean(1), torch.arange(self.slots, device=masks.device)
-        lengths = torch.stack([total.floor(), total.floor() + 1])
+
+        # The count lies between two lengths, and both are read.
+        count = masks.sum((1, 2, 3)).unflatten(0, shape).mean(1)  # (N,)
+        lengths = torch.stack([count.floor(), count.floor() + 1])  # (2, N)
         both = [self._pool(windows, instance, masks, length[:, None].expand(shape).flatten()) for length in lengths]
-        readings = self.spell(torch.cat([one.sequence for one in both])).float().softmax(2).unflatten(0, (2, *shape))
-        sureness = (readings.amax(4).log().mean(2) * (slots < lengths[..., None])).sum(2)
-        odds = (_SURENESS_SAY * sureness - (total - lengths).square() / (2 * _COUNT_DOUBT**2)).softmax(0)
-        is_shorter = (odds[0] > odds[1])[:, None, None, None]
+        logits = self.decode(torch.cat([one.sequence for one in both]))
+        readings = logits.float().softmax(2).unflatten(0, (2, *shape))  # (2, N, K, L, classes)
+
+        # The nearer and surer one wins.
+        slots = torch.arange(self.slots, device=masks.device)
+        log_confidence = (readings.amax(4).log().mean(2) * (slots < lengths[..., None])).sum(2)  # (2, N)
+        log_prior = -(count - lengths).square() / (2 * _COUNT_SPREAD**2)
+        posterior = (_CONFIDENCE_POWER * log_confidence + log_prior).softmax(0)
+        is_shorter = (posterior[0] > posterior[1])[:, None, None, None]
+
         # The chance that the length is right goes on the first slot. A text that outruns the slots has none.
-        chance = (odds * (lengths <= self.slots) * (odds == odds.amax(0))).amax(0)[:, None]
-        probabilities = (
-            readings[0].where(is_shorter, readings[1]) * torch.where(slots == 0, chance, 1.0)[:, None, :, None]
-        )
+        chance = (posterior * (lengths <= self.slots) * (posterior == posterior.amax(0))).amax(0)[:, None]  # (N, 1)
+        slot_weights = torch.where(slots == 0, chance, 1.0)[:, None, :, None]
+        probabilities = readings[0].where(is_shorter, readings[1]) * slot_weights
         shorter, longer = (one.characters.unflatten(0, shape)[:, 0] for one in both)
         return probabilities, shorter.where(is_shorter, longer)

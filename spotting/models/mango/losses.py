@@ -16,7 +16,7 @@ _GROUPS = 3  # of windows of similar size, to save on padding
 
 
 @dataclass(frozen=True, slots=True)
-class Lesson:
+class WordTargets:
     """N words to read, each from one occupied cell. Positions are pixels of the map's picture."""
 
     owners: np.ndarray
@@ -43,25 +43,25 @@ def dice(predicted: Tensor, true: Tensor) -> Tensor:
     return 1 - (2 * overlap + 1) / (size + 1)
 
 
-def reading_losses(reader: Reader, maps: Tensor, stride: np.ndarray, lesson: Lesson) -> dict[str, Tensor]:
+def reading_losses(reader: Reader, maps: Tensor, stride: np.ndarray, targets: WordTargets) -> dict[str, Tensor]:
     """Each word's losses, (N,), from `maps` (B, H, W, C)."""
     _, height, width, channels = maps.shape
-    flat, windows = maps.reshape(-1, channels), Windows.around(lesson.guesses, stride, np.array([width, height]))
+    flat, windows = maps.reshape(-1, channels), Windows.around(targets.guesses, stride, np.array([width, height]))
     groups = [part for part in np.array_split(np.argsort(windows.sizes.prod(1)), _GROUPS) if len(part)]
     sequences, parts = [], []
     for group in groups:
-        own, first = windows[group], lesson.owners[group, None] * height * width
-        places, at_cells = own.places(width) + first[..., None], own.places_of(lesson.cells[group], width) + first
+        own, first = windows[group], targets.owners[group, None] * height * width
+        places, at_cells = own.places(width) + first[..., None], own.places_of(targets.cells[group], width) + first
         features, cells = (F.embedding(to_device(index, maps), flat) for index in (places, at_cells))
-        planes, lengths = to_device(own.planes(lesson.guesses[group]), maps), to_device(lesson.lengths[group], maps)
+        planes, lengths = to_device(own.planes(targets.guesses[group]), maps), to_device(targets.lengths[group], maps)
         attended = reader.attend(features, planes, cells, lengths)
         sequences.append(attended.sequence)
-        parts.append(_attention_losses(attended, own, lesson.truths[group], lesson.chars[group], lengths))
+        parts.append(_attention_losses(attended, own, targets.truths[group], targets.chars[group], lengths))
     order = to_device(np.argsort(np.concatenate(groups)), maps)
     losses = {name: torch.cat([part[name] for part in parts])[order] for name in parts[0]}
-    logits = reader.spell(torch.cat(sequences)[order]).float()
-    classes = np.pad(lesson.classes.astype(np.int64), ((0, 0), (0, reader.slots - lesson.classes.shape[1])))
-    classes[np.arange(reader.slots) > lesson.lengths[:, None]] = -100  # slots after the end are never read
+    logits = reader.decode(torch.cat(sequences)[order]).float()
+    classes = np.pad(targets.classes.astype(np.int64), ((0, 0), (0, reader.slots - targets.classes.shape[1])))
+    classes[np.arange(reader.slots) > targets.lengths[:, None]] = -100  # slots after the end are never read
     return losses | {"text": F.cross_entropy(logits.mT, to_device(classes, maps), reduction="none").sum(1)}
 
 

@@ -1,4 +1,4 @@
-"""mango-r50 and mango-fast: a centre-line branch, and attention over one shared feature map."""
+"""mango-fast and the first mango-r50: a centre-line branch, and attention over one shared feature map."""
 
 import numpy as np
 import torch
@@ -13,13 +13,13 @@ from spotting.models.dense.detector import Detector, detector_stage
 from spotting.models.dense.losses import detection
 from spotting.models.mango.glyphs import Glyphs
 from spotting.models.mango.heads import Reader
-from spotting.models.mango.losses import Lesson, mean_losses, reading_losses, words_of
+from spotting.models.mango.losses import WordTargets, mean_losses, reading_losses, words_of
 from spotting.models.mango.windows import stride_of
 from spotting.models.network import Network, Stage
 
 
 class FullDetector(nn.Module):
-    """ResNet-50 and FPN. Gives the dense fields, and the stride-4 map x."""
+    """The first mango-r50's: ResNet-50 and FPN. Gives the dense fields, and the stride-4 map x."""
 
     def __init__(self, config: ModelConfig) -> None:
         from spotting.models.resnet import ResNetPyramid
@@ -66,8 +66,8 @@ class MangoNetwork(Network):
             losses = detection(fields, batch)
         if self.glyphs is not None:
             maps = self.glyphs.maps(pictures)
-        lesson = _lesson(batch, words, rng)
-        return losses | mean_losses(reading_losses(self.reader, maps, self._stride, lesson), lesson.lengths)
+        targets = _sampled_words(batch, words, rng)
+        return losses | mean_losses(reading_losses(self.reader, maps, self._stride, targets), targets.lengths)
 
     def stages(self) -> dict[str, Stage]:
         if self.glyphs is None:
@@ -87,8 +87,8 @@ def reader_stage(channels: int) -> Stage:
     return Stage(example, ((0, 1, 2), (0, 1, 2), (0, 1)))
 
 
-def _lesson(batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> Lesson:
+def _sampled_words(batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> WordTargets:
     parts = words_of(batch, "owners", "outlines", "cells", "classes", "lengths", "chars")
     chosen = rng.permutation(len(parts[0]))[:words]
     owners, truths, cells, classes, lengths, chars = (part[chosen] for part in parts)
-    return Lesson(owners, truths, outlines.misplaced(truths, np.zeros(4), rng), cells, classes, lengths, chars)
+    return WordTargets(owners, truths, outlines.misplaced(truths, np.zeros(4), rng), cells, classes, lengths, chars)

@@ -55,17 +55,20 @@ class MangoPlate:
         size = np.array(image.shape[1::-1])
         small = np.maximum(size * (options.size or COARSE) // size.max(), 1)
         coarse = padded(resized(image, *small.tolist()), SIZE_MULTIPLE)
-        logits, best = engine.run("locator", coarse[None])[0][0].copy(), None
+        logits, words = engine.run("locator", coarse[None])[0][0].copy(), []
         for _ in range(_PEAKS):
             box = attended_box(logits)
-            word = self._read(engine, image, box[None] * size / small, options)
-            if (
-                best := max(best or word, word, key=lambda one: one.score * bool(one.text))
-            ).text and best.score > _SURE:
-                break
-            (left, top), (right, bottom) = np.maximum([box[0] - box[1], box[0] + box[1] + CELL], 0).astype(int) // CELL
+            if (word := self._read(engine, image, box[None] * size / small, options)).text:
+                words.append(word)
+                if word.score > _SURE:
+                    break
+            # Suppress this peak and its surroundings.
+            centre, extent = box
+            left, top = np.maximum(centre - extent, 0).astype(int) // CELL
+            right, bottom = (centre + extent + CELL).astype(int) // CELL
             logits[top:bottom, left:right] = -np.inf
-        return [best] if best and best.text and options.keeps(best) else []
+        best = max(words, key=lambda word: word.score, default=None)
+        return [best] if best and options.keeps(best) else []
 
     def _read(self, engine: Engine, image: Picture, boxes: np.ndarray, options: Options) -> Word:
         corners, regions = windows_on(boxes)

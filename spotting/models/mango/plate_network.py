@@ -16,7 +16,7 @@ from spotting.models.dense.layout import CONTEXT
 from spotting.models.mango import plate
 from spotting.models.mango.glyphs import Glyphs
 from spotting.models.mango.heads import Reader, instance_logits
-from spotting.models.mango.losses import Lesson, dice, mean_losses, reading_losses, words_of
+from spotting.models.mango.losses import WordTargets, dice, mean_losses, reading_losses, words_of
 from spotting.models.mango.network import reader_stage
 from spotting.models.network import Network, Stage
 from spotting.models.sampling import straightened, to_device
@@ -57,34 +57,32 @@ class PlateNetwork(Network):
         owners, truths, classes, lengths, chars = words_of(batch, "owners", "outlines", "classes", "lengths", "chars")
         coarse = augmentation.recoloured(batch["coarse"].permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1)
         logits = self.locator(coarse)[0].float()[to_device(owners, images)]
+
+        # Each string is read in a window: on its true place where that is known, else where the locator attends.
         is_placed = ~np.isnan(truths[:, 0, 0, 0])
         attended = np.array([plate.attended_box(one) for one in logits.detach().cpu().numpy()]) / shrink
         low, high = truths.min((1, 2)), truths.max((1, 2))
-        boxes = np.where(is_placed[:, None, None], np.stack([(low + high) / 2, high - low], 1), attended)
-        boxes[:, 0] += boxes[:, 1] * rng.normal(0, (0.025, 0.06), (len(boxes), 2))
-        boxes[:, 1] *= np.exp(rng.normal(0.02, 0.07, (len(boxes), 2)))
-        corners, guesses = plate.windows_on(boxes)
+        true_boxes = np.stack([(low + high) / 2, high - low], 1)  # (N, 2, 2): centre and size
+        corners, guesses = plate.windows_on(_jittered(np.where(is_placed[:, None, None], true_boxes, attended), rng))
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
             pictures = straightened(images, owners, outlines.from_polygons(list(corners)), *plate.WINDOW[::-1].tolist())
             pictures = augmentation.degraded(pictures, rng).contiguous(memory_format=torch.channels_last)
         origin, zoom = corners[:, None, None, 0], (plate.WINDOW / (corners[:, 2] - corners[:, 0]))[:, None, None]
         cells = np.tile(plate.WINDOW / 2, (len(owners), 1, 1))
-        placed = (truths - origin) * zoom
-        lesson = Lesson(np.arange(len(owners)), placed, guesses, cells, classes, lengths, (chars - origin) * zoom)
-        each = reading_losses(self.reader, self.glyphs.maps(pictures), plate.STRIDE, lesson)
+        placed_truths, placed_chars = (truths - origin) * zoom, (chars - origin) * zoom
+        targets = WordTargets(np.arange(len(owners)), placed_truths, guesses, cells, classes, lengths, placed_chars)
+        each = reading_losses(self.reader, self.glyphs.maps(pictures), plate.STRIDE, targets)
 
+        # The locator learns the true place, or else from how well the window was read.
         seen = upright(attended[:, 0] - attended[:, 1], attended[:, 0] + attended[:, 1])
-        masks = [outlines.to_polygons(truths)[row] if is_placed[row] else seen[row] for row in range(len(owners))]
-        marked = to_device(
-            np.stack([coverage(mask * shrink / layout.CELL, *logits.shape[1:]) for mask in masks]), images
-        )
-        guided = dice(logits.sigmoid(), marked) + 20 * F.binary_cross_entropy_with_logits(
-            logits, marked, reduction="none"
-        ).mean((1, 2))
+        polygons = [outlines.to_polygons(truths)[row] if is_placed[row] else seen[row] for row in range(len(owners))]
+        masks = np.stack([coverage(polygon * shrink / layout.CELL, *logits.shape[1:]) for polygon in polygons])
+        marked = to_device(masks, images)
+        cross_entropy = F.binary_cross_entropy_with_logits(logits, marked, reduction="none").mean((1, 2))
+        guided = dice(logits.sigmoid(), marked) + 20 * cross_entropy
         evidence = _CHANCE_LOSS * to_device(lengths, images) - each["text"].detach()
-        each["place"] = torch.where(to_device(is_placed, images), guided, unguided(logits, marked, evidence))
-        each["place"] = each["place"] * to_device(lengths > 0, images)
-        return mean_losses(each, lengths)
+        place = torch.where(to_device(is_placed, images), guided, unguided(logits, marked, evidence))
+        return mean_losses(each | {"place": place * to_device(lengths > 0, images)}, lengths)
 
     def stages(self) -> dict[str, Stage]:
         glyphs = self.glyphs.stage()
@@ -94,6 +92,12 @@ class PlateNetwork(Network):
         return {
             name.replace("detector.", "locator.backbone.", 1): part for name, part in Glyphs.renamed(weights).items()
         }
+
+
+def _jittered(boxes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Centres and sizes (N, 2, 2), as imperfect as the locator's."""
+    centres = boxes[:, 0] + boxes[:, 1] * rng.normal(0, (0.025, 0.06), (len(boxes), 2))
+    return np.stack([centres, boxes[:, 1] * np.exp(rng.normal(0.02, 0.07, (len(boxes), 2)))], 1)
 
 
 def unguided(logits: Tensor, seen: Tensor, evidence: Tensor) -> Tensor:

@@ -93,7 +93,7 @@ def read_look(engine: Engine, config: ModelConfig, options: Options, look: searc
 
 
 def _to_image(points: np.ndarray, seen: np.ndarray, placed: np.ndarray) -> np.ndarray:
-    """A look only search and moves a word, so its outline in the picture and in the image gives the mapping."""
+    """A look only scales and moves a word, so its outline in the picture and in the image gives the mapping."""
     scale = outlines.sizes(placed)[0] / outlines.sizes(seen)[0]
     return (points - seen.mean((0, 1, 2))) * scale + placed.mean((0, 1, 2))
 
