@@ -8,6 +8,7 @@ from timm.models.resnet import Bottleneck, ResNet
 from torch import Tensor, nn
 
 from spotting.models.config import ModelConfig
+from spotting.models.layers import SyncBatchNorm
 
 
 class ResNetPyramid(nn.Module):
@@ -16,7 +17,13 @@ class ResNetPyramid(nn.Module):
     def __init__(self, config: ModelConfig, levels: int) -> None:
         super().__init__()
         widths, self.channels = [config.channels(full) for full in (64, 128, 256, 512)], config.channels(256)
-        self.resnet = ResNet(Bottleneck, (3, 4, 6, 3), num_classes=0, channels=tuple(widths))  # type: ignore[arg-type]
+        self.resnet = ResNet(
+            Bottleneck,  # type: ignore[arg-type]
+            (3, 4, 6, 3),
+            num_classes=0,
+            channels=tuple(widths),
+            norm_layer=SyncBatchNorm,
+        )
         self.lateral = nn.ModuleList(nn.Conv2d(4 * width, self.channels, 1) for width in widths)
         self.smooth = nn.ModuleList(nn.Conv2d(self.channels, self.channels, 3, padding=1) for _ in widths[:levels])
         self._levels = levels

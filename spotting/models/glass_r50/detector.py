@@ -15,6 +15,7 @@ from spotting.models.sampling import to_device
 MASK = 28
 _SHAPES = list(product((0.2, 0.5, 1.0), (-90.0, -45.0, 0.0, 45.0)))  # height / width, and angle
 _PER_LEVEL = 1000  # proposals, before NMS
+_SAMPLED_ANCHORS = 64
 _BOX_SCALES = (10.0, 10.0, 5.0, 5.0, 1.0)
 
 
@@ -81,12 +82,16 @@ class Proposer(nn.Module):
         return scored[scored[:, 5].topk(min(len(scored), most)).indices, :5]
 
     def losses(self, places: Tensor, output: Tensor, truth: Truth, rng: np.random.Generator) -> dict[str, Tensor]:
-        best, matches, is_nearest = rotated.best_matches(places, truth.boxes)
-        is_word = (best >= 0.7) | is_nearest
-        words, others = _sampled(is_word, (best < 0.3) & ~is_word & ~truth.ignores(places), 64, 0.5, rng)
-        chosen, deltas = torch.cat([words, others]), rotated.encoded(places[words], truth.boxes[matches[words]])
-        found = F.binary_cross_entropy_with_logits(output[chosen, 0], is_word[chosen].float(), reduction="sum")
-        return {"anchor": found / 64, "anchor_box": box_loss(output[words, 1:], deltas, self._angle_loss, 2, 0.11) / 64}
+        """From one image's anchors (A, 5), and their logits and deltas (A, 6)."""
+        best_iou, matches, is_nearest = rotated.best_matches(places, truth.boxes)
+        is_word = (best_iou >= 0.7) | is_nearest
+        is_background = (best_iou < 0.3) & ~is_word & ~truth.ignores(places)
+        positives, negatives = _sampled(is_word, is_background, _SAMPLED_ANCHORS, 0.5, rng)
+        sampled = torch.cat([positives, negatives])
+        true_deltas = rotated.encoded(places[positives], truth.boxes[matches[positives]])
+        objectness = F.binary_cross_entropy_with_logits(output[sampled, 0], is_word[sampled].float(), reduction="sum")
+        box = box_loss(output[positives, 1:], true_deltas, self._angle_loss, 2, 0.11)
+        return {"anchor": objectness / _SAMPLED_ANCHORS, "anchor_box": box / _SAMPLED_ANCHORS}
 
 
 class BoxHead(nn.Module):
@@ -105,34 +110,41 @@ class BoxHead(nn.Module):
         return output[:, 0], output[:, 1:6], output[:, 6]
 
     @torch.no_grad()
-    def detect(self, levels: list[Tensor], proposals: Tensor, least_score: float) -> tuple[Tensor, Tensor]:
-        """Boxes that point along the reading direction, and their scores."""
+    def detect(self, levels: list[Tensor], proposals: Tensor, least_score: float) -> tuple[Tensor, Tensor, Tensor]:
+        """Boxes that point along the likelier reading direction, their scores, and the logits of that direction."""
         logits, deltas, upside_down = self(levels, proposals)
-        boxes = rotated.flipped(rotated.decoded(proposals, deltas / deltas.new_tensor(_BOX_SCALES)), upside_down > 0)
-        boxes, scores = (part[logits.sigmoid() > least_score] for part in (boxes, logits.sigmoid()))
-        kept = rotated.nms(boxes, scores, 0.35)
-        return boxes[kept], scores[kept]
+        refined = rotated.decoded(proposals, deltas / deltas.new_tensor(_BOX_SCALES))
+        boxes, scores = rotated.flipped(refined, upside_down > 0), logits.sigmoid()
+        [likely] = (scores > least_score).nonzero().T
+        kept = likely[rotated.nms(boxes[likely], scores[likely], 0.35)]
+        return boxes[kept], scores[kept], upside_down[kept].abs()
 
     def losses(
         self, levels: list[Tensor], proposals: Tensor, truth: Truth, count: int, rng: np.random.Generator
     ) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """Also gives the proposals that fit a word closely, turned to read its way, and those words."""
         proposals = torch.cat([proposals, truth.boxes])
-        best, matches, _ = rotated.best_matches(proposals, truth.boxes)
-        words, others = _sampled(best >= 0.5, (best < 0.5) & ~truth.ignores(proposals), count, 0.25, rng)
-        chosen, true = torch.cat([words, others]), rotated.encoded(proposals[words], truth.boxes[matches[words]])
-        logits, deltas, upside_down = self(levels, proposals[chosen])
-        deltas, upside_down, samples = deltas[: len(words)], upside_down[: len(words)], max(len(chosen), 1)
-        is_flipped = (true[:, 4] - deltas[:, 4].detach()).cos() < 0
-        direction = F.binary_cross_entropy_with_logits(upside_down, is_flipped.float(), reduction="sum")
+        best_iou, matches, _ = rotated.best_matches(proposals, truth.boxes)
+        is_word = best_iou >= 0.5
+        positives, negatives = _sampled(is_word, ~is_word & ~truth.ignores(proposals), count, 0.25, rng)
+        sampled = torch.cat([positives, negatives])
+        logits, deltas, upside_down = self(levels, proposals[sampled])
+        deltas, upside_down = deltas[: len(positives)], upside_down[: len(positives)]
+
+        true_deltas = rotated.encoded(proposals[positives], truth.boxes[matches[positives]])  # (P, 5)
+        true_turn = true_deltas[:, 4]
+        is_upside_down = (true_turn - deltas[:, 4].detach()).cos() < 0
+        word = F.binary_cross_entropy_with_logits(logits, is_word[sampled].float(), reduction="sum")
+        box = box_loss(deltas, true_deltas * true_deltas.new_tensor(_BOX_SCALES), self._angle_loss, 10, 1)
+        direction = F.binary_cross_entropy_with_logits(upside_down, is_upside_down.float(), reduction="sum")
         losses = {
-            "word": F.binary_cross_entropy_with_logits(logits, (best[chosen] >= 0.5).float(), reduction="sum")
-            / samples,
-            "box": box_loss(deltas, true * true.new_tensor(_BOX_SCALES), self._angle_loss, 10, 1) / samples,
-            "direction": 0.3 * direction / max(len(words), 1),
+            "word": word / max(len(sampled), 1),
+            "box": box / max(len(sampled), 1),
+            "direction": 0.3 * direction / max(len(positives), 1),
         }
-        is_close = (best[words] >= 0.7) & (true[:, 4].sin().abs() < 0.5)
-        return losses, rotated.flipped(proposals[words], true[:, 4].cos() < 0)[is_close], matches[words][is_close]
+        is_close = (best_iou[positives] >= 0.7) & (true_turn.sin().abs() < 0.5)
+        upright = rotated.flipped(proposals[positives], true_turn.cos() < 0)
+        return losses, upright[is_close], matches[positives][is_close]
 
 
 def mask_head(channels: int) -> nn.Sequential:

@@ -1,23 +1,36 @@
 """Global and local features of each box, their fusion, and an ASTER-style attention decoder."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spotting.models.config import ModelConfig
 from spotting.models.glass_r50 import rotated
-from spotting.models.layers import InterleavedAttention, Residual, conv
+from spotting.models.layers import InterleavedAttention, Residual, SyncBatchNorm, conv, layer_norm
 
 _CROP, _FEATURES = (128, 128), (8, 32)
 
 
 def local_network(config: ModelConfig) -> nn.Sequential:
     """A recognition ResNet: (N, 3, 128, 128) to (N, 256, 8, 32)."""
-    widths = [config.channels(full) for full in (16, 32, 64, 128, 256)]
-    layers: list[nn.Module] = [conv(3, widths[0]), conv(widths[0], widths[1])]
-    for inputs, outputs, pool, depth in zip(widths[1:], widths[2:], ((2, 2), (2, 2), (2, 1)), (1, 2, 8), strict=False):
-        layers += [nn.MaxPool2d(pool), conv(inputs, outputs), *(Residual(outputs) for _ in range(depth))]
-    return nn.Sequential(*layers, conv(widths[4], widths[4], (2, 1)))
+    first, inputs = config.channels(16), config.channels(32)
+    layers: list[nn.Module] = [conv(3, first, norm=SyncBatchNorm), conv(first, inputs, norm=SyncBatchNorm)]
+    for pool, full_width, depth in (((2, 2), 64, 1), ((2, 2), 128, 2), ((2, 1), 256, 8)):
+        outputs = config.channels(full_width)
+        layers += [nn.MaxPool2d(pool), conv(inputs, outputs, norm=SyncBatchNorm)]
+        layers += [Residual(outputs, SyncBatchNorm) for _ in range(depth)]
+        inputs = outputs
+    return nn.Sequential(*layers, conv(inputs, inputs, (2, 1), norm=SyncBatchNorm))
+
+
+def _fusion(channels: int) -> InterleavedAttention:
+    """As in GCNet: a layer norm, and a start at zero, where the fusion is plain concatenation."""
+    fusion = InterleavedAttention(channels, norm=layer_norm)
+    for weight in fusion.mix.parameters():
+        nn.init.zeros_(weight)
+    return fusion
 
 
 class AttentionDecoder(nn.Module):
@@ -37,8 +50,9 @@ class AttentionDecoder(nn.Module):
         last = torch.zeros(len(columns), dtype=torch.long, device=columns.device)
         has_ended = last > 0
         for step in range(steps):
-            attention = self.energy((keys + self.query(state)[:, None]).tanh()).softmax(1)
-            state = self.cell(torch.cat([(attention * columns).sum(1), self.class_input(last)], 1), state)
+            attention = self.energy((keys + self.query(state)[:, None]).tanh()).softmax(1)  # (N, 32, 1)
+            glimpse = (attention * columns).sum(1)  # (N, C)
+            state = self.cell(torch.cat([glimpse, self.class_input(last)], 1), state)
             logits.append(self.class_output(state))
             last = logits[-1].argmax(1) if teacher is None else teacher[:, step]
             if teacher is None and (has_ended := has_ended | (last == 0)).all():
@@ -51,12 +65,23 @@ class Recognizer(nn.Module):
         super().__init__()
         sources = 1 if config.features in ("global", "local") else 2
         self.blend = None if config.features == "local" else nn.Conv2d(2 * channels, channels, 1)
+        is_first_revision = config.revision == 1
         self.local = None if config.features == "global" else local_network(config)
-        self.fusion = InterleavedAttention(channels) if config.features == "fused" else None
-        self.encoder = nn.Sequential(conv(sources * channels, channels), conv(channels, channels, (2, 1)))
+        self.fusion = None
+        if config.features == "fused":
+            self.fusion = InterleavedAttention(channels) if is_first_revision else _fusion(channels)
+        self.encoder = nn.Sequential(
+            conv(sources * channels, channels, norm=SyncBatchNorm), conv(channels, channels, (2, 1), norm=SyncBatchNorm)
+        )
         self.lstms = nn.ModuleList(nn.LSTM(channels, channels, batch_first=True, bidirectional=True) for _ in range(2))
         self.joins = nn.ModuleList(nn.Linear(2 * channels, channels) for _ in range(2))
         self.decoder = AttentionDecoder(channels, len(config.charset) + 1)
+        self.direction_output = None if is_first_revision else nn.Linear(channels, 1)
+
+    def upside_down(self, columns: Tensor) -> Tensor:
+        """Logits (N,) that each word's `columns` (N, 32, C) show it upside down."""
+        assert self.direction_output is not None
+        return self.direction_output(columns.mean(1))[:, 0].float()
 
     def global_map(self, levels: list[Tensor]) -> Tensor:
         """(B, C, H/4, W/4), from P2 and P3."""
@@ -64,7 +89,7 @@ class Recognizer(nn.Module):
             return levels[0]
         return self.blend(torch.cat([levels[0], F.interpolate(levels[1], levels[0].shape[2:])], 1))
 
-    def columns(self, images: Tensor, global_map: Tensor, boxes: list[Tensor]) -> Tensor:
+    def columns(self, images: Tensor, global_map: Tensor, boxes: Sequence[Tensor]) -> Tensor:
         """(N, 32, C) for each image's `boxes`. `images` are (B, H, W, 3)."""
         sources = []
         if self.blend is not None:

@@ -26,36 +26,49 @@ def in_frame(boxes: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
-    """(N,), pair by pair. In the second box's frame, the shared area is the integral of clamped x over clamped y."""
+    """(N,), pair by pair.
+
+    In its own frame the second box is the unit square. Clamping the first box's boundary into that square leaves
+    the boundary of their intersection, whose area is the integral of x over y (Green's theorem).
+    """
     u, v = first.new_tensor([[-0.5, 0.5, 0.5, -0.5], [-0.5, -0.5, 0.5, 0.5]])
-    x, y = in_frame(second[:, None], *points_in(first[:, None], u, v))
+    x, y = in_frame(second[:, None], *points_in(first[:, None], u, v))  # (N, 4): where each edge starts
     run, rise = x.roll(-1, 1) - x, y.roll(-1, 1) - y
-    crossings = [(edge - start) / step for start, step in ((x, run), (y, rise)) for edge in (-0.5, 0.5)]
-    # Between crossings of the box's sides, both clamped coordinates are linear.
-    t = F.pad(F.pad(torch.stack(crossings, 2).nan_to_num(0).clamp(0, 1).sort(2).values, (1, 0)), (0, 1), value=1)
-    x, y = ((start[..., None] + step[..., None] * t).clamp(-0.5, 0.5) for start, step in ((x, run), (y, rise)))
+
+    # A clamped edge bends only where it crosses the line of one of the square's sides.
+    crossings = [(side - start) / step for start, step in ((x, run), (y, rise)) for side in (-0.5, 0.5)]
+    bends = torch.stack(crossings, 2).nan_to_num(0).clamp(0, 1).sort(2).values  # (N, 4, 4), as shares of the edge
+    shares = F.pad(F.pad(bends, (1, 0), value=0), (0, 1), value=1)  # with its two ends
+    clamped_x = (x[..., None] + run[..., None] * shares).clamp(-0.5, 0.5)
+    clamped_y = (y[..., None] + rise[..., None] * shares).clamp(-0.5, 0.5)
+
     first_area, second_area = first[:, 2] * first[:, 3], second[:, 2] * second[:, 3]
-    shared = torch.trapezoid(x, y).sum(1).clamp(min=0) * second_area
-    return shared / (first_area + second_area - shared)
+    intersection = torch.trapezoid(clamped_x, clamped_y).sum(1).clamp(min=0) * second_area
+    return intersection / (first_area + second_area - intersection)
 
 
 def overlaps(first: Tensor, second: Tensor, least: float) -> tuple[Tensor, Tensor, Tensor]:
     """The pairs with an IoU over `least`: their rows in `first`, their rows in `second`, and the IoU."""
-    (low, high), area, found = _bounds(second), second[:, 2:4].prod(1), []
-    for start in range(0, max(len(first), 1), step := _PAIRS // max(len(second), 1)):
+    step, found = _PAIRS // max(len(second), 1), []
+    for start in range(0, max(len(first), 1), step):
         part = first[start : start + step]
-        (own_low, own_high), own_area = _bounds(part), part[:, 2, None] * part[:, 3, None]
-        # Two boxes share no more than their upright bounds do, which rules out most pairs cheaply.
-        across, down = (
-            own_high[:, axis, None].minimum(high[:, axis]) - own_low[:, axis, None].maximum(low[:, axis])
-            for axis in (0, 1)
-        )
-        most_shared = (across.relu_() * down.relu_()).minimum(own_area.minimum(area))
-        rows, columns = (most_shared * (1 + least) > least * (own_area + area)).nonzero().T
+        rows, columns = _may_overlap(part, second, least).nonzero().T
         values = iou(part[rows], second[columns])
         found.append([item[values > least] for item in (rows + start, columns, values)])
     rows, columns, values = map(torch.cat, zip(*found, strict=True))
     return rows, columns, values
+
+
+def _may_overlap(first: Tensor, second: Tensor, least: float) -> Tensor:
+    """(N, M). Two boxes share no more than their upright bounds do, which rules out most pairs cheaply."""
+    (first_low, first_high), (second_low, second_high) = _bounds(first), _bounds(second)
+    across, down = (
+        first_high[:, axis, None].minimum(second_high[:, axis]) - first_low[:, axis, None].maximum(second_low[:, axis])
+        for axis in (0, 1)
+    )
+    first_area, second_area = first[:, 2, None] * first[:, 3, None], second[:, 2] * second[:, 3]
+    most_shared = (across.relu_() * down.relu_()).minimum(first_area.minimum(second_area))
+    return most_shared * (1 + least) > least * (first_area + second_area)
 
 
 def _bounds(boxes: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,13 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spotting import RotatedBox
+from spotting.data.scenes import Scene
 from spotting.geometry.boxes import wrap_angle
 from spotting.inference.torch_engine import TorchEngine
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.glass_r50 import mask_polygon, network, rotated
 from spotting.models.glass_r50.detector import BoxHead, Truth, anchors, box_loss
-from spotting.models.glass_r50.recognizer import AttentionDecoder
+from spotting.models.glass_r50.recognizer import AttentionDecoder, Recognizer
+from spotting.models.layers import interleaved
+from spotting.models.word_sampling import sampled_per_image
 from spotting.options import Options
 from spotting.training.batches import make_batch
 from tests.helpers import sign, tiny_recipe
@@ -96,9 +99,11 @@ def test_equation_4_on_worked_values(kind, turn, cost):
 
 
 def test_equation_5_weighs_the_mask_and_the_text(monkeypatch):
-    recipe = tiny_recipe(model=ModelConfig(architecture="glass-r50", width=0.125), image_size=256)
-    batch = {name: torch.as_tensor(part) for name, part in make_batch([], [1], recipe).items()}
-    model = architecture(recipe.model).network()
+    glass = architecture(ModelConfig(architecture="glass-r50", width=0.125))
+    picture, labels = sign({(64, 64): "AB"}, (128, 128))
+    scene = Scene(np.array(picture), labels)
+    batch = glass.targets([scene], np.random.default_rng(0)) | {"images": scene.image[None]}
+    model, batch = glass.network(), {name: torch.as_tensor(part) for name, part in batch.items()}
     weighted = model(batch, 4, np.random.default_rng(0))
     monkeypatch.setattr(network, "_MASK_WEIGHT", 1)
     monkeypatch.setattr(network, "_TEXT_WEIGHT", 1)
@@ -147,5 +152,33 @@ def test_the_box_head_learns_which_way_up_a_word_is(angle):
         sum(losses.values()).backward()
         optimizer.step()
         optimizer.zero_grad()
-    [box], _ = head.detect(levels, proposal, 0.5)
+    [box], _, _ = head.detect(levels, proposal, 0.5)
     assert all(abs(wrap_angle(one - angle)) < 12 for one in [box[4].item(), *close[:, 4].tolist()])
+
+
+def test_the_fusion_starts_as_concatenation_and_each_word_is_fused_alone():
+    torch.manual_seed(0)
+    fusion, maps = Recognizer(ModelConfig(architecture="glass-r50", width=0.03), 8).fusion, torch.randn(2, 3, 8, 2, 5)
+    assert torch.equal(fusion(*maps), interleaved(torch.cat(list(maps), 1)))
+    fusion.mix.weight.data.normal_()
+    assert fusion.training and torch.allclose(fusion(*maps)[:1], fusion(*maps[:, :1]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("angle", "box_head_logit", "expected"), [(20, 0.5, 20), (-160, 0.5, 20), (-160, 4, 20), (-160, 30, -160)]
+)
+def test_the_recogniser_turns_a_word_unless_the_box_head_is_surer(angle, box_head_logit, expected):
+    """The recogniser here sees only a box's angle, and takes what points left for upside down."""
+    placed, logits = torch.tensor([[9.0, 9, 8, 4, 0], [32.0, 32, 30, 10, angle]]), torch.tensor([9, box_head_logit])
+    turned, readings = network.right_way_up(
+        placed, logits, lambda boxes: boxes[:, 4].clone(), lambda seen: -3 * seen.deg2rad().cos().sign()
+    )
+    assert [wrap_angle(one) for one in turned[:, 4].tolist()] == pytest.approx([0, expected])
+    assert torch.equal(readings, turned[:, 4])
+
+
+def test_every_word_is_sampled_before_any_is_sampled_twice():
+    owners, words = np.array([0] * 9 + [2]), np.array([0] * 6 + [1, 2, 3, 4])
+    sample = sampled_per_image(owners, words, words != 3, 3, 9, np.random.default_rng(0))
+    assert sorted(words[sample.rows[0]]) == [0, 1, 2] and sample.rows[1:].tolist() == [[-1] * 3, [9] * 3]
+    assert sample.weights.tolist() == [1, 1, 1, 0, 0, 0, 1, 1, 1]
