@@ -77,6 +77,8 @@ def other_models(bench: Bench) -> None:
         network = architecture(config := ModelConfig(architecture=name)).network()
         if name == "glass-r50":
             torch.nn.init.constant_(network.box_head.box_output.bias[:1], -9)
+        else:
+            torch.nn.init.constant_(network.detector.line_output.bias, -9)
         folder, count = save_network(network, config), 3 if bench.device == "cpu" else 500
         print(f"{name}, with no words: {bench.timed(paths[:count], str(folder.path), 1)[0]:.2f} images/s", flush=True)
     if bench.device != "cpu":

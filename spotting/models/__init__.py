@@ -56,6 +56,10 @@ def architecture(config: ModelConfig) -> Architecture:
             from spotting.models.glass_r50 import GlassR50
 
             return GlassR50(config)
+        case "mango-r50" if config.revision > 1:
+            from spotting.models.mango_r50 import MangoR50
+
+            return MangoR50(config)
         case "mango-fast" | "mango-r50":
             from spotting.models.mango import Mango
 

@@ -118,8 +118,8 @@ def test_the_full_size_models_reach_their_readers_in_bfloat16(name):
     torch.manual_seed(0)
     network = architecture(config := ModelConfig(architecture=name, width=0.125)).network()
     if name == "mango-r50":
-        network.detector.fields_output.bias.data[0] = 3
-    decoder = network.reader if name == "mango-r50" else network.recognizer.decoder
+        network.detector.line_output.bias.data[0] = 3
+    decoder = network.decoder if name == "mango-r50" else network.recognizer.decoder
     decoder.class_output.bias.data[1 + config.charset.index("A")] = 50
     engine = TorchEngine.load(save_network(network, config), "cpu", half=torch.bfloat16)
     words = Spotter(config, name, lambda _: engine).read(np.zeros((64, 96, 3), np.uint8), min_score=0, size=96).words

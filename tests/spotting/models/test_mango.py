@@ -61,7 +61,7 @@ def test_equation_4_sums_features_under_each_mask():
     assert heads.pooled(masks, torch.tensor([[[[2.0, 4.0], [6.0, 0.0]]]])).tolist() == [[[2, 4], [4, 2]]]
 
 
-def test_equations_3_and_5_in_the_full_size_form():
+def test_equations_3_and_5_in_the_first_full_size_form():
     reader = heads.Reader(ModelConfig(architecture="mango-r50", max_length=5), 16)
     windows, planes, cells = torch.randn(1, 4, 6, 16), torch.ones(1, 4, 6, 2), torch.randn(1, 1, 16)
     attended = reader.attend(windows, planes, cells)
@@ -103,8 +103,9 @@ def test_equation_7_trains_the_attentions_and_equation_8_does_not(name):
         return architecture(config).network()({key: torch.as_tensor(part) for key, part in batch.items()}, 4, rng)
 
     first, second = losses_of(label), losses_of(replace(label, chars=None))
-    assert all(first[key] > 0 for key in ("core", "instance", "characters", "text"))
-    assert second["core"] > 0 and second["text"] > 0 and second["instance"] == second["characters"] == 0
+    line = "centre_line" if name == "mango-r50" else "core"
+    assert all(first[key] > 0 for key in (line, "instance", "characters", "text"))
+    assert second[line] > 0 and second["text"] > 0 and second["instance"] == second["characters"] == 0
 
 
 def test_equation_9_weighs_each_cell_by_its_occupation():
