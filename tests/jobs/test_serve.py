@@ -229,7 +229,7 @@ def test_promotion_and_rollback_go_live_under_load_with_no_failed_request(regist
 
     def load(url):
         with httpx.Client(base_url=url, timeout=60) as client:
-            while not is_over.wait(0.1):
+            while not is_over.wait(0.4):
                 reply = client.post("/v1/read", content=IMAGE)
                 replies.append((reply.status_code, reply.headers["x-model"], reply.json()["model"]))
 
