@@ -1,4 +1,4 @@
-"""A function over a list, as one `map_batches` with Ray's own retries. The function must be safe to repeat."""
+"""A function over a list, as one `map_batches`. The function must be safe to repeat."""
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
@@ -14,14 +14,14 @@ from spotting_pipelines.execution import cluster
 from spotting_pipelines.execution.fleet import Fleet
 from spotting_pipelines.execution.stages import Spotters, Stage, as_dataset, outcomes_of, task_stage
 
-_RETRIES = 3
+_MOST_IDLE_PASSES = 3
 
 
 def in_tasks[Payload, Outcome](work: Callable[[Payload], Outcome], payloads: Sequence[Payload]) -> Iterator[Outcome]:
     """Each payload is one task. Outcomes come as they finish."""
     if payloads:
         cluster.connect()
-        yield from _mapped(task_stage(work, retries=_RETRIES), payloads)
+        yield from _mapped(task_stage(work), payloads)
 
 
 def with_spotters[Payload, Outcome](
@@ -34,16 +34,20 @@ def with_spotters[Payload, Outcome](
     if payloads:
         fleet = Fleet(max_workers=len(payloads)).fitted(resources)
         spotters = Spotters(model, fleet, Options.of(model.config, {}))
-        yield from _mapped(spotters.stage(work, _RETRIES), payloads)
+        yield from _mapped(spotters.stage(work), payloads)
 
 
 def _mapped(stage: Stage, payloads: Sequence[Any]) -> Iterator[Any]:
-    dataset = as_dataset([pickle.dumps(numbered) for numbered in enumerate(payloads)])
-    # A worker may die as it starts, as when its node is lost.
-    dataset.context.max_consecutive_actor_init_deaths = _RETRIES
-    try:
-        for _, outcome in outcomes_of(stage.after(dataset)):
-            yield outcome
-    except (WorkerCrashedError, RayActorError, ObjectLostError, OutOfMemoryError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise SpotError(f"workers keep dying ({reason}); what is done is kept") from error
+    """After a worker's death, what is left is mapped again, unless several passes in a row have finished nothing."""
+    left, idle_passes, reason = dict(enumerate(payloads)), 0, ""
+    while left:
+        if (idle_passes := idle_passes + 1) > _MOST_IDLE_PASSES:
+            raise SpotError(f"workers keep dying ({reason}); what is done is kept")
+        dataset = as_dataset([pickle.dumps(numbered) for numbered in left.items()])
+        try:
+            for number, outcome in outcomes_of(stage.after(dataset)):
+                del left[number]
+                idle_passes = 0
+                yield outcome
+        except (WorkerCrashedError, RayActorError, ObjectLostError, OutOfMemoryError) as error:
+            reason = str(error).strip().splitlines()[0]

@@ -37,8 +37,8 @@ class Stage(NamedTuple):
         return dataset.map_batches(self.call, batch_size=None, batch_format="pyarrow", **self.options)
 
 
-def task_stage(work: Callable[[Any], Any], max_tasks: int | None = None, retries: int = 0) -> Stage:
-    options = {"num_cpus": 1, "max_retries": retries, "compute": ray.data.TaskPoolStrategy(size=max_tasks)}
+def task_stage(work: Callable[[Any], Any], max_tasks: int | None = None) -> Stage:
+    options = {"num_cpus": 1, "max_retries": 0, "compute": ray.data.TaskPoolStrategy(size=max_tasks)}
     return Stage(lambda block: _apply(work, block), options, (max_tasks or 1) * _TASK_BUFFER_BYTES)
 
 
@@ -54,8 +54,8 @@ class Spotters:
         decoding = [task_stage(decode, self.fleet.decoders)] if decode and self.fleet.decoders else []
         return [*decoding, self.stage(work)]
 
-    def stage(self, work: Callable[[Spotter, Any], Any], retries: int = 0) -> Stage:
-        """Without `retries`, Ray Data replaces a dead worker and drops its tasks. Its own default never gives up."""
+    def stage(self, work: Callable[[Spotter, Any], Any]) -> Stage:
+        """A dead worker's tasks fail. Ray's own restarts never give up, and any number of them prints an error."""
         fleet = self.fleet
         max_size = fleet.max_workers or 1
         pool = ray.data.ActorPoolStrategy(
@@ -71,8 +71,8 @@ class Spotters:
             "num_cpus": fleet.threads,
             "num_gpus": fleet.gpus,
             "label_selector": cluster.connect().gpu_selector if fleet.gpus else None,
-            "max_restarts": retries,
-            "max_task_retries": retries,
+            "max_restarts": 0,
+            "max_task_retries": 0,
         }
         buffered_workers = min(max_size, max(4 * fleet.ready_workers, _ROOM_TO_GROW))
         return Stage(_Reader, options, buffered_workers * _READER_BUFFER_BYTES)

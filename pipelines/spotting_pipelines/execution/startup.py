@@ -25,8 +25,6 @@ _VARIABLES = {
     "RAY_DATA_USAGE_DISABLED": "1",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
     "RAY_SERVE_LOG_TO_STDERR": "0",
-    # Ray's core prints its errors in the terminal, and a harmless one for every pool of Ray Data that may restart.
-    "RAY_BACKEND_LOG_LEVEL": "fatal",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
 }
 _EMBEDDED_VARIABLES = {
