@@ -138,7 +138,9 @@ def served(*arguments, **variables):
     command = [SPOT, "serve", "--port", str(port := free_port()), *arguments]
     with subprocess.Popen(command, env=environment(**variables), stderr=subprocess.PIPE, text=True) as process:
         try:
-            assert (line := process.stderr.readline()).startswith("Serving"), line
+            if not (line := process.stderr.readline()).startswith("Serving"):
+                process.terminate()
+                raise AssertionError(line + process.stderr.read())
             yield f"http://127.0.0.1:{port}", process
         finally:
             process.terminate()

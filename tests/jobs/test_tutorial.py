@@ -17,7 +17,9 @@ def run_tutorial(name, folder):
     """What it promises that its blocks print, and what they do."""
     # The one `bash` block installs, as `tests/infra/test_install.py` does.
     blocks = re.findall(r"```(sh|python|text)\n(.*?)```", (DOCS / name).read_text("utf-8"), re.DOTALL)
-    activated = environment(PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", SPOT_HOME=folder / "home")
+    activated = environment(
+        PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", SPOT_HOME=folder / "home"
+    )
     printed, promised, shown = "", [], []
     for language, body in blocks:
         if language == "text":

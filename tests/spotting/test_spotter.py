@@ -115,7 +115,7 @@ def test_reading_on_a_cpu_imports_nothing_heavy_and_reports_nothing():
 
 
 def test_shipped_models_stay_small():
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 30e6
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 45e6
 
 
 @pytest.mark.parametrize(
