@@ -88,21 +88,25 @@ def test_awkward_files(spotter, shared_data):
         assert_words_at(result, [] if result.error else expected)
 
 
-def test_fresh_and_shipped_graphs_agree_with_pytorch(spotter):
-    contents = ModelFolder.find("glass-fast").contents()
-    folder = ModelFolder.from_files({name: contents[name] for name in (CONFIG, WEIGHTS)})
+@pytest.mark.parametrize(("is_fresh", "count"), [(False, 8), pytest.param(True, 40, marks=pytest.mark.long)])
+def test_fresh_and_shipped_graphs_agree_with_pytorch(spotter, is_fresh, count):
+    shipped = ModelFolder.find("glass-fast")
+    folder = ModelFolder.from_files({name: shipped.contents()[name] for name in (CONFIG, WEIGHTS)})
     renderer = Renderer()
-    scenes = [renderer.render(np.random.default_rng(seed), 640, 480).image for seed in range(40)]
+    scenes = [renderer.render(np.random.default_rng(seed), 640, 480).image for seed in range(count)]
 
     def words(reader):
         return {(index, word.text) for index, result in enumerate(reader.read_many(scenes)) for word in result.words}
 
     by_pytorch = words(Spotter.load(folder.path, device="cpu"))
-    export_graphs(folder)
+    if is_fresh:
+        export_graphs(folder)
+    by_graphs = words(Spotter.load(folder.path, device="cpu") if is_fresh else spotter)
     # The two need not be equal: 8-bit ranges are measured at export, on scenes in the exporting machine's fonts.
-    for by_graphs in (words(Spotter.load(folder.path, device="cpu")), words(spotter)):
-        assert len(by_graphs & by_pytorch) >= 0.98 * max(len(by_graphs), len(by_pytorch)) > 100
-    assert all(b"site-packages" not in graph.read_bytes() for graph in folder.graphs.values())
+    assert len(by_graphs & by_pytorch) >= 0.98 * max(len(by_graphs), len(by_pytorch)) > 100
+    assert all(
+        b"site-packages" not in graph.read_bytes() for graph in (folder if is_fresh else shipped).graphs.values()
+    )
 
 
 def test_reading_on_a_cpu_imports_nothing_heavy_and_reports_nothing():

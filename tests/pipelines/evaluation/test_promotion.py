@@ -34,10 +34,10 @@ def data(tmp_path_factory) -> dict[str, str]:
 
 @pytest.fixture(scope="module")
 def digits_only() -> ModelFolder:
-    """The shipped model, unable to give a letter."""
+    """The shipped model, unable to give anything but digits."""
     network = load_network(SHIPPED)
     with torch.no_grad():
-        network.reader.class_output.bias[1:][[letter.isalpha() for letter in SHIPPED.config.charset]] = -50
+        network.reader.class_output.bias[1:][[not one.isdigit() for one in SHIPPED.config.charset]] = -50
     return save_network(network, SHIPPED.config)
 
 

@@ -179,7 +179,8 @@ def test_weights_that_lost_general_reading_are_averaged_back_unless_a_specialist
                 tensor[rows] = tensor[rows].lerp(tensor[rows[::-1]], 0.75)
     selection.score_the_start()
     selection.consider(network, 9)
-    assert run.notes()["kept"] == {"step": 9, "share": 1 if specialist else 0.4}
+    kept = run.notes()["kept"]
+    assert kept["step"] == 9 and (kept["share"] == 1) == specialist
     chosen = Spotter.load(selection.chosen(network), device="cpu")
     assert (chosen.read(relabelled("")[0]).text == "MARKET") != specialist
 

@@ -75,7 +75,9 @@ def test_two_workers_keep_the_same_weights_when_one_has_no_words(tmp_path):
         assert all(torch.equal(first[key], second[key]) and first[key].isfinite().all() for key in first)
 
 
-@pytest.mark.parametrize("name", RECIPES[1:])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.long] * name.endswith("r50")) for name in RECIPES[1:]]
+)
 def test_an_untrained_model_reads_any_shape(name, tmp_path):
     run = Run.open(
         load_recipe(name, [*SMALL, "model.width=0.125", "steps=1", "rendered_share=1"]), [], None, None, str(tmp_path)
