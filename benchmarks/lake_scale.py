@@ -1,9 +1,9 @@
-"""A vast lake of generated names: resuming it, the driver's ceiling, and searching and converting its results.
+"""A vast lake of generated names: listing and resuming it, the driver's ceiling, and searching and converting results.
 
-    python benchmarks/lake_scale.py plan|driver|search|convert [--rows N]
+    python benchmarks/lake_scale.py listing|plan|driver|search|convert [--rows N]
 
-Nothing is read: the rows are generated, with ten words each. Planning is what the driver does before any worker gets
-an image, and `driver` is a whole job whose workers answer at once.
+Nothing is read: the rows are generated, with ten words each. `listing` asks a stand-in for S3 that answers at once.
+Planning is what the driver does before any worker gets an image, and `driver` is a job whose workers answer at once.
 """
 
 import argparse
@@ -11,8 +11,11 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import polars as pl
@@ -25,6 +28,7 @@ from spotting.io.files import Entry
 from spotting.synth.text import built_in
 from spotting_pipelines.scoring import worker
 from spotting_pipelines.scoring.done import Done
+from spotting_pipelines.scoring.lakes import Lake
 from spotting_pipelines.scoring.plan import Plan
 from spotting_pipelines.scoring.provenance import Provenance
 from spotting_pipelines.scoring.score import score
@@ -50,6 +54,50 @@ def write_results(out: str, rows: int, with_words: bool) -> None:
         names = pl.select(path=pl.format(NAME, numbers), version=pl.format(VERSION, numbers)).to_arrow()
         table = template.set_column(0, "path", names["path"]).set_column(1, "version", names["version"])
         tables.write_table(f"{out}/{start}.parquet", tables.conformed(table, tables.RESULT_SCHEMA))
+
+
+class GeneratedBucket(BaseHTTPRequestHandler):
+    """The prefix `N/` holds N images."""
+
+    pages = 0
+
+    def do_HEAD(self) -> None:
+        self.send_error(404)
+
+    def do_GET(self) -> None:
+        query = {name: value for name, [value] in parse_qs(urlsplit(self.path).query).items()}
+        prefix, start = query["prefix"], int(query.get("continuation-token", 0))
+        end = min(start + 1000, total := int(prefix.rstrip("/")))
+        keys = "".join(
+            f"<Contents><Key>{prefix}IMG_{number}.jpg</Key><LastModified>2026-01-01T00:00:00.000Z</LastModified>"
+            f"<ETag>{VERSION.format(number)}</ETag><Size>1</Size><StorageClass>STANDARD</StorageClass></Contents>"
+            for number in range(start, end)
+        )
+        more = f"<IsTruncated>true</IsTruncated><NextContinuationToken>{end}</NextContinuationToken>" * (end < total)
+        GeneratedBucket.pages += 1
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(f"<ListBucketResult>{more}{keys}</ListBucketResult>".encode())
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def listing(out: str, most: int) -> None:
+    server = ThreadingHTTPServer(("127.0.0.1", 0), GeneratedBucket)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{server.server_port}"
+    os.environ |= dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "none")
+    Lake("s3://bucket/1", out).open()  # pays for the imports
+    for names in (most // 100, most):
+        GeneratedBucket.pages, began, busy = 0, time.perf_counter(), time.process_time()
+        refs = iter(Plan(Lake(f"s3://bucket/{names}", out).open(), Done(Provenance(out, "m")), print))
+        next(refs)
+        first = time.perf_counter() - began
+        assert 1 + sum(1 for _ in refs) == names
+        rate = names / (time.process_time() - busy)
+        print(f"{names:,} keys in {GeneratedBucket.pages} requests: the first after {first:.2f} s", end=", ")
+        print(f"{rate:,.0f} for each second of processor time")
 
 
 def plan(out: str, names: int) -> None:
@@ -87,16 +135,16 @@ def measure(title: str, *command: object) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["plan", "driver", "search", "convert"])
+    parser.add_argument("what", choices=["listing", "plan", "driver", "search", "convert"])
     parser.add_argument("--rows", type=int)
     parser.add_argument("--out", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.out:
         sys.exit(plan(options.out, options.rows))
-    rows = options.rows or (50 * 10**6 if options.what == "plan" else 10**6)
+    rows = options.rows or {"plan": 50 * 10**6, "listing": 200_000}.get(options.what, 10**6)
     with tempfile.TemporaryDirectory() as out:
-        if options.what == "driver":
-            sys.exit(driver(out, rows))
+        if options.what in ("listing", "driver"):
+            sys.exit((listing if options.what == "listing" else driver)(out, rows))
         write_results(out, rows, with_words=options.what != "plan")
         if options.what == "plan":
             measure("Resuming, with a tenth as many new", __file__, "plan", "--rows", rows * 11 // 10, "--out", out)
