@@ -97,6 +97,7 @@ def test_a_small_model_learns_to_find_and_read_a_few_images(name, tmp_path):
     helpers.write_signs(tmp_path, "train", signs)
     plain = ["rendered_share=0", "extra_text_share=0", "turned_share=0", "learning_rate=3e-3", "decay_share=0.5"]
     plain += [
+        "views=crops",
         "optimizer=muon",
         "drops=[]",
         "warmup_share=0.02",
