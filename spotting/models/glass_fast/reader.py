@@ -40,8 +40,14 @@ class Reader(nn.Module):
 
     def features(self, crops: Tensor, context: Tensor | None) -> Tensor:
         """Crops (N, 3, 32, W) and context (N, 32, 4, W/4) to a vector for each step, (N, W/4, channels)."""
+        return self.fused_steps(self.local_features(crops), context)
+
+    def local_features(self, crops: Tensor) -> Tensor:
+        """(N, channels, 4, W/4), whatever each crop's brightness and contrast."""
         centred = crops - crops.mean((2, 3), keepdim=True)
-        local = self.local(centred / (centred.abs().mean((1, 2, 3), keepdim=True) + 2))
+        return self.local(centred / (centred.abs().mean((1, 2, 3), keepdim=True) + 2))
+
+    def fused_steps(self, local: Tensor, context: Tensor | None) -> Tensor:
         if context is None:
             context = torch.zeros_like(local[:, :1]).expand(-1, CONTEXT, -1, -1)
         fused = self.fusion.side_by_side(self.widen(context), local)  # (N, 2 * channels, 4, W/4)
@@ -62,7 +68,7 @@ class Reader(nn.Module):
             logits, classes = self._among_rivals(steps, to_device(truth.classes, steps).long())
         else:
             logits, classes = self.class_output(steps).float(), to_device(truth.classes, steps).long()
-            logits = self._without_case(logits, to_device(truth.caseless, steps)) if truth.caseless.any() else logits
+            logits = self.without_case(logits, to_device(truth.caseless, steps)) if truth.caseless.any() else logits
         return transcript_losses(logits, self.turn_output(steps.mean(1))[:, 0].float(), classes, truth)
 
     def logits(self, crops: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -83,7 +89,7 @@ class Reader(nn.Module):
         weight, bias = self.class_output.weight[kept], self.class_output.bias[kept]
         return F.linear(steps, weight, bias).float(), torch.searchsorted(kept, classes)
 
-    def _without_case(self, logits: Tensor, is_caseless: Tensor) -> Tensor:
+    def without_case(self, logits: Tensor, is_caseless: Tensor) -> Tensor:
         """For labels typed in capitals: each small letter's chance goes to its capital."""
         letters = [letter for letter in string.ascii_lowercase if {letter, letter.upper()} <= set(self.charset)]
         small = [self.charset.index(letter) + 1 for letter in letters]
