@@ -92,7 +92,7 @@ class Renderer:
         length = 1.35 * aspect * (1 if language.is_unspaced else rng.uniform(1, 1 + 12 / aspect))
         layout = pick(rng, layouts.IN_PRINT if is_print else layouts.ON_SIGNS)
         # Full lines teach the most characters for each crop.
-        layout = layouts.paragraph if rng.random() < (0.65 if language.is_unspaced else 0.3) else layout
+        layout = layouts.paragraph if rng.random() < (0.8 if language.is_unspaced else 0.3) else layout
         sheet = self._sheet(rng, language, size, layout, int(rng.integers(4, 8)), length, is_print)
         size = max(size, rng.uniform(10, 16)) if sheet.is_dense else size
         posed = scaling(size / sheet.unit, size / sheet.unit) @ rotation(rng.normal(0, 0.5) * (rng.random() < 0.5))

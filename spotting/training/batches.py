@@ -24,6 +24,7 @@ from spotting.training.recipe import Recipe
 from spotting.training.views import warped, whole_views
 
 _SPANS = (*[1] * 20, *[2] * 9, 3, 3, 3, 5)  # of the crops of a step
+_DENSE_SPANS = (*[1] * 4, *[2] * 5, *[3] * 2, 5)  # wide crops are fuller, and there are many characters to learn
 _FEWEST_FONTS = 16  # in such a step
 CORES_TO_A_LOADER = 6  # when training on a CPU, where making a batch takes a fraction of a step
 
@@ -71,7 +72,8 @@ def make_batch(rows: list[Row], seed: Sequence[int], recipe: Recipe) -> Batch:
 
 def _crops(stored: list[Scene], rng: np.random.Generator, recipe: Recipe, renderer: Renderer) -> Batch:
     """For a reader alone: words and phrases of the stored scenes, then of rendered blocks, all at one width."""
-    charset, spans = recipe.model.charset_of(recipe.learns), pick(rng, _SPANS)
+    charset = recipe.model.charset_of(recipe.learns)
+    spans = pick(rng, _DENSE_SPANS if crops.is_dense(charset) else _SPANS)
     wanted = max(4, recipe.words_per_step // spans)
     aspect = crops.span_aspect(charset) * spans
     blocks = (renderer.render_block(rng, aspect * rng.uniform(0.7, 1.15)) for _ in count())

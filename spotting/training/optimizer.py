@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,8 +56,14 @@ def make_optimizers(network: nn.Module, recipe: Recipe, dtype: torch.dtype) -> l
         return [torch.optim.SGD(learned.values(), momentum=0.9, weight_decay=recipe.weight_decay)]
     hidden: list[nn.Parameter] = []
     others: list[nn.Parameter] = []
+    by_class: list[nn.Parameter] = []
     for name, weight in learned.items():
+        if recipe.class_rate != 1 and ".class_" in name:
+            by_class.append(weight)
+            continue
         is_hidden = weight.ndim > 1 and min(weight.shape[:2]) >= 16 and not re.search(r"_(out|in)put\.", name)
         (hidden if is_hidden else others).append(weight)
-    adam = torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
+    groups: list[dict[str, Any]] = [{"params": others}]
+    groups += [{"params": by_class, "rate": recipe.class_rate}] if by_class else []
+    adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
     return [Muon(hidden, recipe.weight_decay, dtype), adam] if hidden else [adam]

@@ -42,6 +42,7 @@ class Recipe:
 
     optimizer: Literal["muon", "sgd"] = optional("muon")
     learning_rate: float = 2e-3
+    class_rate: float = optional(1.0)
     weight_decay: float = 0.05
     warmup_share: float = 0.02
     decay_share: float = 0.7
@@ -57,7 +58,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         shares = ("rendered_share", "turned_share", "extra_text_share", "warmup_share", "decay_share", "ema")
-        positive = ("images_per_step", "words_per_step", "image_size", "replay", "learning_rate", "validations")
+        positive = ["images_per_step", "words_per_step", "image_size", "replay", "validations"]
+        positive += ["learning_rate", "class_rate"]
         faults = [
             *(f"{name} must be from 0 to 1" for name in shares if not 0 <= getattr(self, name) <= 1),
             *(f"{name} must be over 0" for name in positive if not getattr(self, name) > 0),

@@ -49,7 +49,7 @@ class TrainingState:
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 5.0)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = learning_rate
+                group["lr"] = learning_rate * group.get("rate", 1)
             optimizer.step()
             optimizer.zero_grad()
         self.step += 1
