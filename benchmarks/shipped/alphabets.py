@@ -28,7 +28,6 @@ from spotting.models.folder import ModelFolder
 from spotting.models.glass_fast import crops
 from spotting.models.glass_fast.network import augmented_crops
 from spotting.models.glass_fast.phrases import TURNED_SHARE, phrases_of
-from spotting.models.glass_fast.reader import transcript_losses
 from spotting.models.glass_fast.word_batch import Transcripts
 from spotting.models.network import fold_norms, load_network, placed, save_network
 from spotting.synth.chance import log_uniform, pick
@@ -39,8 +38,19 @@ from spotting.training.state import TrainingState
 from spotting_jobs.recipe_files import load_recipe
 
 LANGUAGES = {
-    **{"english": 9, "western": 4, "central": 5, "other-latin": 1, "vietnamese": 4, "cyrillic": 4, "balkan": 1},
-    **{"greek": 3, "simplified": 2, "japanese": 1, "korean": 1, "unread": 3, "other-unread": 1},
+    "english": 9,
+    "western": 4,
+    "central": 5,
+    "other-latin": 1,
+    "vietnamese": 4,
+    "cyrillic": 4,
+    "balkan": 1,
+    "greek": 3,
+    "simplified": 2,
+    "japanese": 1,
+    "korean": 1,
+    "unread": 3,
+    "other-unread": 1,
 }
 REAL_SHARES = (0.2, 0.015, 0.06)  # of the scenes: ICDAR 2015, receipts, plates
 SPANS = (*[1] * 12, *[2] * 5, 3, 3)
@@ -111,8 +121,7 @@ def losses_of(examples: list[Example]) -> dict[str, Tensor]:
     steps = reader.fused_steps(*maps)
     logits, upside_down = reader.class_output(steps), reader.turn_output(steps.mean(1))[:, 0]
     truth = Transcripts(*ctc.encode(list(texts), charset), np.array(turned), np.array(caseless))
-    by_labels = reader.without_case(logits, torch.tensor(caseless)) if any(caseless) else logits
-    losses = transcript_losses(by_labels, upside_down, torch.from_numpy(truth.classes).long(), truth)
+    losses = reader.losses_of(logits, upside_down, truth)
     if kept := [at for at, one in enumerate(taught) if one is not None]:
         wanted = torch.stack([taught[at] for at in kept]).float()
         own = logits[kept].log_softmax(2)[..., : wanted.shape[2]]  # the new charset begins with the old

@@ -48,8 +48,9 @@ class Renderer:
 
     def render(self, rng: np.random.Generator, width: int, height: int) -> Scene:
         """A photograph with signs, or a page or screen of print."""
-        if rng.random() < _PRINT_SHARE:
-            return self.render_page(rng, width, height)
+        return (self.render_page if rng.random() < _PRINT_SHARE else self.render_signs)(rng, width, height)
+
+    def render_signs(self, rng: np.random.Generator, width: int, height: int) -> Scene:
         scene = Scene(self._backgrounds.draw(rng, width, height), [])
         smallest, angle = log_uniform(rng, 8, 22), draw_angle(rng, self._turned_share)
         is_sparse = rng.random() < 0.1

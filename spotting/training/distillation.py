@@ -1,26 +1,22 @@
 """The losses for fine-tuning glass-fast. Labels teach what they know, and the starting model teaches the rest."""
 
-from functools import lru_cache
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from spotting.models import augmentation, ctc
+from spotting.models import augmentation
 from spotting.models.dense import layout, losses
 from spotting.models.glass_fast.crops import CONTEXT_HEIGHT, STEP
 from spotting.models.glass_fast.network import CONTEXT_DROPOUT, augmented_crops
-from spotting.models.glass_fast.reader import Reader, transcript_losses
+from spotting.models.glass_fast.reader import Reader
 from spotting.models.glass_fast.word_batch import Transcripts
 from spotting.models.network import Network
 from spotting.models.sampling import to_device
-from spotting.text.shapes import SAME_SHAPE
 
 _SEEMS_TEXT = 0.3  # the starting detector's chance of a core
 _STEPS_TO_A_CHARACTER = 4
 _REHEARSAL_WEIGHT = 2.0
-_NEVER = -1e4
 
 
 class Distillation(nn.Module):
@@ -67,10 +63,7 @@ class Distillation(nn.Module):
         assert isinstance(reader, Reader) and isinstance(teacher, Reader)
         truth = Transcripts.of(batch, f"words.{name}")
         logits, upside_down = reader.logits(*self._inputs(name, batch[f"{name}.own"], rng))
-        classes = to_device(truth.classes, logits).long()
-        if truth.caseless.any():
-            logits, classes = without_case(logits, classes, to_device(truth.caseless, logits), reader.charset)
-        found = transcript_losses(logits, upside_down, classes, truth)
+        found = reader.losses_of(logits, upside_down, truth)
         if (general := batch.get(f"{name}.rehearsed")) is not None:
             inputs = self._inputs(name, general, rng)
             (logits, upside_down), (taught, taught_upside_down) = reader.logits(*inputs), teacher.logits(*inputs)
@@ -103,26 +96,3 @@ def _binary_divergence(logits: Tensor, taught: Tensor) -> Tensor:
     chance = taught.sigmoid()
     own, least = (F.binary_cross_entropy_with_logits(one, chance, reduction="none") for one in (logits, taught))
     return own - least
-
-
-def without_case(logits: Tensor, classes: Tensor, is_caseless: Tensor, charset: str) -> tuple[Tensor, Tensor]:
-    """Logits (N, steps, classes) and true classes (N, longest), with the cases of each letter as one class."""
-    groups = to_device(_case_groups(charset), logits).long()
-    merged = torch.zeros_like(logits).index_add(2, groups, logits.softmax(2))
-    merged = torch.where(merged > 0, merged.clamp(min=1e-30).log(), _NEVER)
-    return (
-        torch.where(is_caseless[:, None, None], merged, logits),
-        torch.where(is_caseless[:, None], groups[classes], classes),
-    )
-
-
-@lru_cache(maxsize=4)
-def _case_groups(charset: str) -> np.ndarray:
-    """(classes,): the first class of each one's group. Scripts share shapes, so B's has b, в and β."""
-    classes, groups = ctc.classes_of(charset), np.arange(len(charset) + 1)
-    for letter in (*charset, *SAME_SHAPE):
-        pair = [classes.get(one) or classes.get(SAME_SHAPE.get(one, ""), 0) for one in (letter, letter.swapcase())]
-        if all(pair):
-            first, second = sorted(groups[pair])
-            groups[groups == second] = first
-    return groups

@@ -1,6 +1,6 @@
 """The recognition networks and their losses."""
 
-import string
+from functools import lru_cache
 from typing import cast
 
 import numpy as np
@@ -8,12 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from spotting.models import ctc
 from spotting.models.config import ModelConfig
 from spotting.models.dense.layout import CONTEXT
 from spotting.models.glass_fast.crops import CONTEXT_HEIGHT, is_dense
 from spotting.models.glass_fast.word_batch import Transcripts
 from spotting.models.layers import InterleavedAttention, SequenceBlock, uninterleaved, word_convolutions
 from spotting.models.sampling import to_device
+from spotting.text.shapes import SAME_SHAPE
 
 _RIVALS = 1536  # classes that a large charset's softmax is taken over, besides the true ones
 _NEVER = -1e4
@@ -63,13 +65,18 @@ class Reader(nn.Module):
         return self.class_output(steps).float().softmax(2), self.turn_output(steps.mean(1))[:, 0]
 
     def losses(self, crops: Tensor, context: Tensor | None, truth: Transcripts) -> dict[str, Tensor]:
+        if not is_dense(self.charset):
+            return self.losses_of(*self.logits(crops, context), truth)
         steps = self.features(crops, context)
-        if is_dense(self.charset):
-            logits, classes = self._among_rivals(steps, to_device(truth.classes, steps).long())
-        else:
-            logits, classes = self.class_output(steps).float(), to_device(truth.classes, steps).long()
-            logits = self.without_case(logits, to_device(truth.caseless, steps)) if truth.caseless.any() else logits
-        return transcript_losses(logits, self.turn_output(steps.mean(1))[:, 0].float(), classes, truth)
+        logits, classes = self._among_rivals(steps, to_device(truth.classes, steps).long())
+        return _transcript_losses(logits, self.turn_output(steps.mean(1))[:, 0].float(), classes, truth)
+
+    def losses_of(self, logits: Tensor, upside_down: Tensor, truth: Transcripts) -> dict[str, Tensor]:
+        """From what `logits` gives."""
+        classes = to_device(truth.classes, logits).long()
+        if truth.caseless.any():
+            logits, classes = without_case(logits, classes, to_device(truth.caseless, logits), self.charset)
+        return _transcript_losses(logits, upside_down, classes, truth)
 
     def logits(self, crops: Tensor, context: Tensor | None) -> tuple[Tensor, Tensor]:
         """Of each class, (N, W/4, classes), and of being upside down, (N,)."""
@@ -89,18 +96,8 @@ class Reader(nn.Module):
         weight, bias = self.class_output.weight[kept], self.class_output.bias[kept]
         return F.linear(steps, weight, bias).float(), torch.searchsorted(kept, classes)
 
-    def without_case(self, logits: Tensor, is_caseless: Tensor) -> Tensor:
-        """For labels typed in capitals: each small letter's chance goes to its capital."""
-        letters = [letter for letter in string.ascii_lowercase if {letter, letter.upper()} <= set(self.charset)]
-        small = [self.charset.index(letter) + 1 for letter in letters]
-        capital = [self.charset.index(letter.upper()) + 1 for letter in letters]
-        merged = logits.clone()
-        merged[..., capital] = torch.logaddexp(logits[..., capital], logits[..., small])
-        merged[..., small] = _NEVER
-        return torch.where(is_caseless[:, None, None], merged, logits)
 
-
-def transcript_losses(logits: Tensor, upside_down: Tensor, classes: Tensor, truth: Transcripts) -> dict[str, Tensor]:
+def _transcript_losses(logits: Tensor, upside_down: Tensor, classes: Tensor, truth: Transcripts) -> dict[str, Tensor]:
     turned, has_text = (to_device(flags, logits).float() for flags in (truth.turned, truth.lengths > 0))
     return {
         "text": _ctc(logits, classes, truth),
@@ -123,3 +120,26 @@ def _ctc(logits: Tensor, classes: Tensor, truth: Transcripts) -> Tensor:
     # Between a word's loss and a letter's: neither long words nor single letters dominate.
     weights = (~truth.turned & (truth.lengths <= steps)) / np.sqrt(np.maximum(lengths, 2))
     return (each * to_device(weights.astype(np.float32), logits)).mean()
+
+
+def without_case(logits: Tensor, classes: Tensor, is_caseless: Tensor, charset: str) -> tuple[Tensor, Tensor]:
+    """Logits (N, steps, classes) and true classes (N, longest), with the cases of each letter as one class."""
+    groups = to_device(_case_groups(charset), logits).long()
+    merged = torch.zeros_like(logits).index_add(2, groups, logits.softmax(2))
+    merged = torch.where(merged > 0, merged.clamp(min=1e-30).log(), _NEVER)
+    return (
+        torch.where(is_caseless[:, None, None], merged, logits),
+        torch.where(is_caseless[:, None], groups[classes], classes),
+    )
+
+
+@lru_cache(maxsize=4)
+def _case_groups(charset: str) -> np.ndarray:
+    """(classes,): the first class of each one's group. Scripts share shapes, so B's has b, в and β."""
+    classes, groups = ctc.classes_of(charset), np.arange(len(charset) + 1)
+    for letter in (*charset, *SAME_SHAPE):
+        pair = [classes.get(one) or classes.get(SAME_SHAPE.get(one, ""), 0) for one in (letter, letter.swapcase())]
+        if all(pair):
+            first, second = sorted(groups[pair])
+            groups[groups == second] = first
+    return groups
