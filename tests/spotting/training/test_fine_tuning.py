@@ -15,11 +15,11 @@ from spotting.inference import quantize
 from spotting.models import ctc
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
+from spotting.models.glass_fast.reader import without_case
 from spotting.models.network import load_network
 from spotting.text.shapes import alphabets_charset, to_shapes
 from spotting.training import general, loop
 from spotting.training.alignment import aligned
-from spotting.training.distillation import without_case
 from spotting.training.evidence import Comparison, hmean, matches
 from spotting.training.general import shipped_rows
 from spotting.training.local import train_locally
