@@ -25,7 +25,7 @@ class ModelConfig:
     calibration: tuple[float, ...] = optional(())
     """Weights that turn glass-fast's raw scores into chances. See `spotting.models.scores`."""
     max_pixels: int = 2_200_000
-    """The first, coarse look at a larger image is about this size."""
+    """The coarse view of a larger image is about this size."""
     max_length: int = optional(25)
     """The longest text of every architecture but glass-fast, which has no limit. MANGO's L."""
     grid: int = optional(60)

@@ -34,14 +34,14 @@ class Token(NamedTuple):
     """Text between spaces. `start` and `end` are where those spaces are, as shares of the crop's width."""
 
     text: str
-    sureness: float
+    confidence: float
     start: float
     end: float
 
 
 class Reading(NamedTuple):
     tokens: tuple[Token, ...]
-    sureness: float
+    confidence: float
     upside_down: float  # logit
 
     @property
@@ -49,20 +49,20 @@ class Reading(NamedTuple):
         return " ".join(token.text for token in self.tokens)
 
     def as_one_word(self) -> "Reading":
-        return self._replace(tokens=(Token(self.text.replace(" ", ""), self.sureness, 0, 1),))
+        return self._replace(tokens=(Token(self.text.replace(" ", ""), self.confidence, 0, 1),))
 
 
 def decode(probabilities: np.ndarray, charset: str) -> tuple[list[str], np.ndarray]:
     """The likeliest path's text for each word of `probabilities` (N, steps, classes), and how sure it is, (N,)."""
-    emitted, sureness = _best_path(probabilities, charset)
-    return [_spelled(row, charset) for row in emitted.tolist()], sureness.prod(1)
+    emitted, confidence = _best_path(probabilities, charset)
+    return [_spelled(row, charset) for row in emitted.tolist()], confidence.prod(1)
 
 
 def decode_words(probabilities: np.ndarray, charset: str, upside_down: np.ndarray) -> list[Reading]:
     """As `decode`, cut at spaces. Doubt about a space counts against the words on both sides of it."""
-    emitted, sureness = _best_path(probabilities, charset)
+    emitted, confidence = _best_path(probabilities, charset)
     space, steps, readings = classes_of(charset).get(" "), emitted.shape[1], []
-    for row, sure, turn in zip(emitted.tolist(), sureness.tolist(), upside_down.tolist(), strict=True):
+    for row, sure, turn in zip(emitted.tolist(), confidence.tolist(), upside_down.tolist(), strict=True):
         cuts = [-1, *(step for step, emission in enumerate(row) if emission == space), steps]
         tokens = tuple(
             Token(text, math.prod(sure[max(start, 0) : end + 1]), (start + 0.5) / steps, (end + 0.5) / steps)
@@ -114,9 +114,9 @@ def until_end(probabilities: np.ndarray, charset: str) -> tuple[list[str], np.nd
     """As `decode`, for decoders that give one character a step and then class 0."""
     best = probabilities.argmax(2)
     twins = _other_case(charset)[best]
-    sureness = probabilities.max(2) + np.take_along_axis(probabilities, twins[..., None], 2)[..., 0] * (twins > 0)
+    confidence = probabilities.max(2) + np.take_along_axis(probabilities, twins[..., None], 2)[..., 0] * (twins > 0)
     lengths = np.cumprod(best > 0, 1).sum(1)
     texts = [
         "".join(charset[index - 1] for index in row[:end].tolist()) for row, end in zip(best, lengths, strict=True)
     ]
-    return texts, np.minimum(sureness, 1).prod(1, where=np.arange(best.shape[1]) <= lengths[:, None])
+    return texts, np.minimum(confidence, 1).prod(1, where=np.arange(best.shape[1]) <= lengths[:, None])

@@ -8,18 +8,18 @@ _DETECTOR_SAY = 0.3  # the power of the detector's score
 _UNSPACED_WORD = 2  # characters
 
 
-def as_a_word(sureness: float, text: str) -> tuple[float, int]:
-    """The reader's sureness, and a length. A run without spaces has no end, so it counts as a word's worth of it."""
+def as_a_word(confidence: float, text: str) -> tuple[float, int]:
+    """The reader's confidence, and a length. A run without spaces has no end, so it counts as a word's worth of it."""
     unspaced = len(UNSPACED.findall(text))
     if unspaced <= _UNSPACED_WORD:
-        return sureness, len(text)
+        return confidence, len(text)
     share = _UNSPACED_WORD / unspaced
-    return sureness**share, round(len(text) * share)
+    return confidence**share, round(len(text) * share)
 
 
-def raw_scores(sureness: np.ndarray, detected: np.ndarray) -> np.ndarray:
+def raw_scores(confidence: np.ndarray, detected: np.ndarray) -> np.ndarray:
     """From the reader's and the detector's confidence. These rank words of one length, but fall as words grow."""
-    return sureness * detected**_DETECTOR_SAY
+    return confidence * detected**_DETECTOR_SAY
 
 
 def terms(raw: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""Closer looks at small text. The places that seem to hold some are enlarged, each to suit its text, and packed.
+"""Closer views of small text. The places that seem to hold some are enlarged, each to suit its text, and packed.
 
 That finds what enlarging the whole image would find, and the empty parts cost nothing.
-Heights are of words, in the pixels of the first look.
+Heights are of words, in the pixels of the coarse view.
 """
 
 import math
@@ -23,21 +23,21 @@ _WANTED = 27.0  # what small words are enlarged to
 _UNRELIABLE = 13.0  # under this, the detector takes words for higher than they are
 _LEGIBLE = 5.0  # in the image's own pixels
 _LEAST_ZOOM, _ZOOM_STEP = 1.6, 1.25
-_MARGIN, _BLOCK = 5, 16  # in cells of the first look, and in pixels of a closer one
-_MOST_PIXELS, _OVERLAP = 4_000_000, 96  # of one closer look, and between the bands of a place that needs several
+_MARGIN, _BLOCK = 5, 16  # in cells of the coarse view, and in pixels of a closer one
+_MOST_PIXELS, _OVERLAP = 4_000_000, 96  # of one closer view, and between the bands of a place that needs several
 
 
 @dataclass(frozen=True, slots=True)
 class _Kind:
     most_scale: float  # times the image's own size; more only enlarges its blur
-    takes: float  # the closer look alone answers for words under this height
-    enough: float  # the first look does for a place whose usual word is this high
+    takes: float  # the closer view alone answers for words under this height
+    enough: float  # the coarse view does for a place whose usual word is this high
 
 
 # Print is handed over whole, so that a line's words stay together.
 _SIGNS, _PRINT = _Kind(1.44, SMALL, SMALL), _Kind(2.2, 40.0, 19.0)
 _PRINT_CELLS = 400  # of hints, in one place
-LEEWAY = 1.3  # looks measure a word differently, so each also keeps words a little outside its own range
+LEEWAY = 1.3  # views measure a word differently, so each also keeps words a little outside its own range
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class CloseUp:
 
 
 class CloseUps:
-    """The places that the first look, whose `fields` are of `image` at `scale` (x, y), saw too small."""
+    """The places that the coarse view, whose `fields` are of `image` at `scale` (x, y), saw too small."""
 
     def __init__(self, image: Picture, fields: np.ndarray, scale: np.ndarray) -> None:
         self._image, self._scale, self._tiles = image, scale, list[_Tile]()
@@ -89,7 +89,7 @@ class CloseUps:
             self._tiles += self._cut(place, corners, self._scale_for(usual, kind), int(is_level))
 
     def _scale_for(self, usual: float, kind: _Kind) -> float:
-        """In steps, so that a slight change in the first look, as between engines, seldom changes it."""
+        """In steps, so that a slight change in the coarse view, as between engines, seldom changes it."""
         first = float(self._scale.mean())
         zoom = min(_WANTED / (usual * (0.75 if usual < _UNRELIABLE else 1)), kind.most_scale / first)
         return first * _LEAST_ZOOM * _ZOOM_STEP ** max(0, round(math.log(zoom / _LEAST_ZOOM, _ZOOM_STEP)))
@@ -130,7 +130,7 @@ class CloseUps:
         return CloseUp(assembled(width, height, parts), tiles, np.stack([places, places + sizes], 1))
 
     def takes_over(self, regions: np.ndarray) -> np.ndarray:
-        """(N,): whether a closer look answers for each word of the first look. `regions` are in the image."""
+        """(N,): whether a closer view answers for each word of the coarse view. `regions` are in the image."""
         return self._heights(regions) < self._takes[self._owner_of(regions)]
 
     def to_image(self, close_up: CloseUp, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

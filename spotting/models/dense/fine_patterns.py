@@ -1,4 +1,4 @@
-"""A mesh, a halftone or a checkerboard can seem small text all over, and a closer look at all of it finds nothing."""
+"""A mesh, a halftone or a checkerboard can seem small text all over, and a closer view of all of it finds nothing."""
 
 import cv2
 import numpy as np

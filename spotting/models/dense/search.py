@@ -1,7 +1,7 @@
-"""Where the detector looks, and at what size, on any engine.
+"""Where the detector searches, and at what size, on any engine.
 
-The detector is at its best on words 25 to 70 pixels high. A coarse look at the whole image tells where text is and
-how high, even where it is too small to outline. What seemed small is then looked at closer, and what seemed large
+The detector is at its best on words 25 to 70 pixels high. A coarse view of the whole image tells where text is and
+how high, even where it is too small to outline. What seemed small is then viewed closer, and what seemed large
 from further away.
 """
 
@@ -25,15 +25,15 @@ from spotting.options import Options
 from spotting.results import Word
 
 _TILE, _TILE_MARGIN = 2560, 256
-_FIRST_LOOK = 0.9  # most of the time goes here, and the closer look makes up most of what is lost
+_COARSE_VIEW = 0.9  # most of the time goes here, and the closer view makes up most of what is lost
 _LEAST_SCALE = 0.25  # at which the smallest legible text still leaves a hint
-_LARGE, _DISTANCE = 72.0, 0.4  # a word height in a look, and how much smaller the next look is
-_FARTHEST = 224  # the longer side of the look that finds a word which fills the frame
-_LENGTH_SAY = 0.25  # the power of a word's length when two looks disagree
+_LARGE, _DISTANCE = 72.0, 0.4  # a word height in a view, and how much smaller the next view is
+_FARTHEST = 224  # the longer side of the view that finds a word which fills the frame
+_LENGTH_SAY = 0.25  # the power of a word's length when two views disagree
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class View:
     """A picture made from the image, the detector's features of it, and the words to read there."""
 
     picture: Picture
@@ -42,50 +42,50 @@ class Look:
     regions: np.ndarray  # the same outlines, in the image
 
 
-def first_look(engine: Engine, config: ModelConfig, image: Picture, options: Options) -> tuple[Look, np.ndarray]:
-    """The look at the whole image, and the detector's fields."""
+def coarse_view(engine: Engine, config: ModelConfig, image: Picture, options: Options) -> tuple[View, np.ndarray]:
+    """The view of the whole image, and the detector's fields."""
     height, width = image.shape[:2]
     if options.size:
-        return look_at(engine, image, options.size / max(width, height))
-    return look_at(engine, image, max(_FIRST_LOOK * config.search_scale(width, height), _LEAST_SCALE))
+        return view_at(engine, image, options.size / max(width, height))
+    return view_at(engine, image, max(_COARSE_VIEW * config.search_scale(width, height), _LEAST_SCALE))
 
 
-def all_looks(engine: Engine, image: Picture, first: Look, fields: np.ndarray) -> Iterator[Look]:
-    """The first look and those that it calls for, each with the words that it answers for."""
+def all_views(engine: Engine, image: Picture, first: View, fields: np.ndarray) -> Iterator[View]:
+    """The coarse view and those that it calls for, each with the words that it answers for."""
     close_ups = CloseUps(image, fields, _scale_of(first.picture, image))
     yield from _kept(first, ~close_ups.takes_over(first.regions))
     for close_up in close_ups:
         fields, features = _detect(engine, close_up.picture)
         found = find_outlines(fields)
         regions, own = close_ups.to_image(close_up, found.outlines)
-        yield from _kept(Look(close_up.picture, features, found, regions), own)
-    yield from _distant_looks(engine, image, first)
+        yield from _kept(View(close_up.picture, features, found, regions), own)
+    yield from _distant_views(engine, image, first)
 
 
-def _distant_looks(engine: Engine, image: Picture, nearer: Look) -> Iterator[Look]:
+def _distant_views(engine: Engine, image: Picture, nearer: View) -> Iterator[View]:
     """Each is further away, while words still seem large. Letters that fill the frame may not seem words at all."""
     has_words = len(nearer.regions) > 0
     while (side := max(nearer.picture.shape[:2])) > _FARTHEST:
         if has_words and not (_heights(nearer.found) > _LARGE).any():
             return
         distance = _DISTANCE if has_words else _FARTHEST / side
-        nearer, _ = look_at(engine, image, side * distance / max(image.shape[:2]), nearer.picture)
+        nearer, _ = view_at(engine, image, side * distance / max(image.shape[:2]), nearer.picture)
         yield from _kept(nearer, _heights(nearer.found) / distance > _LARGE / LEEWAY)
         has_words = True
 
 
-def _kept(look: Look, own: np.ndarray) -> list[Look]:
+def _kept(view: View, own: np.ndarray) -> list[View]:
     """With a copy of the features, since the engine reuses its outputs."""
-    return [Look(look.picture, look.features * 1, look.found[own], look.regions[own])] if own.any() else []
+    return [View(view.picture, view.features * 1, view.found[own], view.regions[own])] if own.any() else []
 
 
-def look_at(engine: Engine, image: Picture, scale: float, copy: Picture | None = None) -> tuple[Look, np.ndarray]:
+def view_at(engine: Engine, image: Picture, scale: float, copy: Picture | None = None) -> tuple[View, np.ndarray]:
     """A smaller `copy` of the image saves time."""
     picture = resized(image if copy is None else copy, *(max(1, round(side * scale)) for side in image.shape[1::-1]))
     fields, features = _detect(engine, picture)
     fields = without_fine_patterns(picture, fields)
     found = find_outlines(fields)
-    return Look(picture, features, found, found.outlines / _scale_of(picture, image)), fields
+    return View(picture, features, found, found.outlines / _scale_of(picture, image)), fields
 
 
 def _scale_of(picture: Picture, image: Picture) -> np.ndarray:
@@ -97,10 +97,10 @@ def _heights(found: Found) -> np.ndarray:
     return outlines.sizes(found.outlines)[1]
 
 
-def merged(looks: list[list[Word]]) -> list[Word]:
-    """Where two looks saw the same place, the surer reading stays, with an edge for a whole word over a part."""
-    ranked = [(number, word) for number, words in enumerate(looks) for word in words]
-    if sum(map(bool, looks)) < 2:
+def merged(views: list[list[Word]]) -> list[Word]:
+    """Where two views saw the same place, the surer reading stays, with an edge for a whole word over a part."""
+    ranked = [(number, word) for number, words in enumerate(views) for word in words]
+    if sum(map(bool, views)) < 2:
         return [word for _, word in ranked]
     ranked.sort(key=lambda pair: -pair[1].score * len(pair[1].text) ** _LENGTH_SAY)
     places, kept = shapes([np.array(word.polygon) for _, word in ranked]), np.ones(len(ranked), bool)

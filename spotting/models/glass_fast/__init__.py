@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from spotting.models.network import Network
 
 _MOST_WORDS = 28  # that one scene teaches in a step
-_LOOKS_AT_ONCE = 3  # their words share calls of the reader, and their maps are in memory together
+_VIEWS_AT_ONCE = 3  # their words share calls of the reader, and their maps are in memory together
 _LIKELY_TEXT, _SURELY_TEXT = 0.8, 0.88  # the detector's score for unread text: of another script, and of any
 
 
@@ -62,9 +62,9 @@ class GlassFast:
         if options.cropped:
             return self._predict_whole(engine, image, options)
         found: list[list[Word]] = []
-        looks = search.all_looks(engine, image, *search.first_look(engine, self._config, image, options))
-        for group in batched(looks, _LOOKS_AT_ONCE):
-            recognizer = Recognizer(engine, self._config, image, options, [look.features for look in group])
+        views = search.all_views(engine, image, *search.coarse_view(engine, self._config, image, options))
+        for group in batched(views, _VIEWS_AT_ONCE):
+            recognizer = Recognizer(engine, self._config, image, options, [view.features for view in group])
             found += self._words(recognizer, Candidates.of(list(group)))
         return self._settled(search.merged(found), options)
 
@@ -73,18 +73,18 @@ class GlassFast:
         if options.min_score == self._config.min_score:
             options = replace(options, min_score=0.0)
         found = Found.whole(image.shape[1], image.shape[0])
-        candidates = Candidates.of([search.Look(image, image, found, found.outlines)])
+        candidates = Candidates.of([search.View(image, image, found, found.outlines)])
         [words] = self._words(Recognizer(engine, self._config, image, options, []), candidates)
         return self._settled(words, options)
 
     def _words(self, recognizer: Recognizer, candidates: Candidates) -> list[list[Word]]:
-        """For each look. Text that is surely there but was not read is a word with no text."""
+        """For each view. Text that is surely there but was not read is a word with no text."""
         parts = read_words(recognizer, candidates)
         firsts = np.array([part.members[0] for part in parts])
         regions = np.array([part.region for part in parts])
-        sureness, lengths = np.array([scores.as_a_word(part.sureness, part.text) for part in parts]).T
+        confidence, lengths = np.array([scores.as_a_word(part.confidence, part.text) for part in parts]).T
         detected = np.array([candidates.scores[part.members].max() for part in parts])
-        raw = scores.raw_scores(sureness, detected)
+        raw = scores.raw_scores(confidence, detected)
         chances = scores.calibrated(raw, lengths, self._config.calibration).round(4)
 
         is_foreign = np.array([not set(part.text).isdisjoint(scripts.MARKS) for part in parts])
@@ -93,8 +93,8 @@ class GlassFast:
         kept = np.flatnonzero(is_read | is_wordlike | (is_foreign & (detected >= _LIKELY_TEXT)))
         texts = [parts[index].text if is_read[index] else "" for index in kept]
         words = as_words(texts, chances[kept], regions[kept], candidates.curved[firsts[kept]])
-        looks = candidates.strips.looks[firsts[kept]]
-        return [list(compress(words, looks == look)) for look in np.unique(candidates.strips.looks)]
+        views = candidates.strips.views[firsts[kept]]
+        return [list(compress(words, views == view)) for view in np.unique(candidates.strips.views)]
 
     def _settled(self, words: list[Word], options: Options) -> list[Word]:
         if not words or not reads_shapes(self._config.charset):

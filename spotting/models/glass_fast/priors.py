@@ -24,7 +24,7 @@ def decode(probabilities: np.ndarray, charset: str, upside_down: np.ndarray, at_
         weighed = probabilities * _odds_among_ascii(charset)
         readings = ctc.decode_words(weighed / np.maximum(weighed.sum(2, keepdims=True), 1e-9), charset, upside_down)
         tokens = (token for reading in readings for token in reading.tokens)
-        if not any(token.sureness > _SURE and any(map(_is_foreign, token.text)) for token in tokens):
+        if not any(token.confidence > _SURE and any(map(_is_foreign, token.text)) for token in tokens):
             return readings
     return ctc.decode_words(probabilities, charset, upside_down)
 

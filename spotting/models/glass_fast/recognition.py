@@ -29,14 +29,14 @@ class Strips:
     """N outlines to read, each a word or several."""
 
     regions: np.ndarray  # in the image
-    seen: np.ndarray  # the same, in the picture of the look that found each
-    looks: np.ndarray  # (N,) the number of that look
+    seen: np.ndarray  # the same, in the picture of the view that found each
+    views: np.ndarray  # (N,) the number of that view
     certainty: np.ndarray  # (N,) logit that it reads this way and not upside down
     gaps: np.ndarray  # (N, most): the `u` of each gap between the words that the detector saw in it, then NaN
 
     def __getitem__(self, chosen: np.ndarray) -> "Strips":
         return Strips(
-            self.regions[chosen], self.seen[chosen], self.looks[chosen], self.certainty[chosen], self.gaps[chosen]
+            self.regions[chosen], self.seen[chosen], self.views[chosen], self.certainty[chosen], self.gaps[chosen]
         )
 
     def at_gaps(self, steps: int) -> np.ndarray:
@@ -48,13 +48,13 @@ class Strips:
 
     def turned(self) -> "Strips":
         return Strips(
-            outlines.turned(self.regions), outlines.turned(self.seen), self.looks, -self.certainty, 1 - self.gaps
+            outlines.turned(self.regions), outlines.turned(self.seen), self.views, -self.certainty, 1 - self.gaps
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Recognizer:
-    """For one full-size image. `features` holds each look's map; with none, the reader gets zeros."""
+    """For one full-size image. `features` holds each view's map; with none, the reader gets zeros."""
 
     engine: Engine
     config: ModelConfig
@@ -87,7 +87,7 @@ class Recognizer:
             doubtful = doubtful[np.array([CJK_MARK not in readings[index].text for index in doubtful], bool)]
         for index, other in zip(doubtful, self._read(stage, strips[doubtful].turned()), strict=True):
             evidence = strips.certainty[index] + (other.upside_down - upside_down[index]) / 2
-            if evidence + np.log((readings[index].sureness + 0.01) / (other.sureness + 0.01)) < 0:
+            if evidence + np.log((readings[index].confidence + 0.01) / (other.confidence + 0.01)) < 0:
                 readings[index], is_turned[index] = other, True
         return readings, is_turned
 
@@ -109,13 +109,13 @@ class Recognizer:
         return [readings[index] for index in range(len(spans))]
 
     def _context(self, strips: Strips, steps: int) -> Picture | None:
-        """(N, 4, steps, channels): the detector's features along each strip. Strips are in order of their looks."""
+        """(N, 4, steps, channels): the detector's features along each strip. Strips are in order of their views."""
         if not self.features:
             return None
         seen = outlines.grown(strips.seen, CROP_MARGINS) / layout.STRIDE
         parts = (
-            straightened(self.features[look], seen[strips.looks == look], CONTEXT_HEIGHT, steps)
-            for look in np.unique(strips.looks)
+            straightened(self.features[view], seen[strips.views == view], CONTEXT_HEIGHT, steps)
+            for view in np.unique(strips.views)
         )
         return concatenated(list(parts))
 
@@ -137,9 +137,9 @@ class Recognizer:
             if CJK_MARK in reading.text and self.config.cjk_charset:
                 [reading] = self._run("cjk_reader", row, None, no_gaps)
             readings.append(reading := reading.as_one_word())
-            if reading.sureness > 0.8 and len(reading.text) == number:
+            if reading.confidence > 0.8 and len(reading.text) == number:
                 return reading
-        return max(readings, key=lambda reading: reading.sureness, default=Reading((), 0.0, 0.0))
+        return max(readings, key=lambda reading: reading.confidence, default=Reading((), 0.0, 0.0))
 
     def _row(self, region: np.ndarray, count: int) -> np.ndarray:
         """(1, 32, W, 3), from the outline of a column, (1, 2, RIBS, 2)."""

@@ -11,7 +11,7 @@ import numpy as np
 from spotting.geometry import lines, outlines
 from spotting.models.ctc import Reading, Token
 from spotting.models.dense.outlining import Found
-from spotting.models.dense.search import Look
+from spotting.models.dense.search import View
 from spotting.models.glass_fast.crops import CROP_MARGINS
 from spotting.models.glass_fast.recognition import Recognizer, Strips
 from spotting.models.word_targets import owners_of
@@ -34,23 +34,23 @@ class Part(NamedTuple):
     """A word, and which of the detector's outlines lie under it."""
 
     text: str
-    sureness: float
+    confidence: float
     region: np.ndarray  # (2, RIBS, 2)
     members: list[int]
 
 
 @dataclass(frozen=True, slots=True)
 class Candidates:
-    """The outlines of several looks, with the detector's opinion of each."""
+    """The outlines of several views, with the detector's opinion of each."""
 
     strips: Strips
     curved: np.ndarray
     scores: np.ndarray
 
     @classmethod
-    def of(cls, looks: list[Look]) -> "Candidates":
-        found = Found.joined([look.found for look in looks])
-        regions = [look.regions for look in looks]
+    def of(cls, views: list[View]) -> "Candidates":
+        found = Found.joined([view.found for view in views])
+        regions = [view.regions for view in views]
         no_gaps = np.zeros((len(found.outlines), 0))
         strips = Strips(np.concatenate(regions), found.outlines, owners_of(regions), found.certainty, no_gaps)
         return cls(_agreeing(strips), found.curved, found.scores)
@@ -63,7 +63,7 @@ def read_words(recognizer: Recognizer, candidates: Candidates) -> list[Part]:
     parts = _read_groups(recognizer, strips, groups)
     # A phrase's crop fits each word less well than its own does.
     in_phrases = {index for group in groups if len(group) > 1 for index in group}
-    unsure = sorted({index for part in parts if part.sureness < _SURE for index in part.members} & in_phrases)
+    unsure = sorted({index for part in parts if part.confidence < _SURE for index in part.members} & in_phrases)
     for index, alone in _by_member(_read_groups(recognizer, strips, [[index] for index in unsure])).items():
         together = [part for part in parts if index in part.members]
         is_own = all(part.members == [index] for part in together)
@@ -80,7 +80,7 @@ def _by_member(parts: list[Part]) -> dict[int, list[Part]]:
 
 
 def _worth(parts: list[Part]) -> float:
-    return sum(part.sureness * len(part.text) for part in parts)
+    return sum(part.confidence * len(part.text) for part in parts)
 
 
 def _agreeing(strips: Strips) -> Strips:
@@ -92,11 +92,11 @@ def _agreeing(strips: Strips) -> Strips:
     certainty = strips.certainty + _MOST_PRIOR * agreement
     turned, is_turned = strips.turned(), (certainty < 0)[:, None, None, None]
     regions, seen = np.where(is_turned, turned.regions, strips.regions), np.where(is_turned, turned.seen, strips.seen)
-    return Strips(regions, seen, strips.looks, np.abs(certainty), strips.gaps)
+    return Strips(regions, seen, strips.views, np.abs(certainty), strips.gaps)
 
 
 def _phrases(candidates: Candidates) -> list[list[int]]:
-    """Runs of clear, straight neighbours that one look saw side by side, in order of their looks."""
+    """Runs of clear, straight neighbours that one view saw side by side, in order of their views."""
     strips = candidates.strips
     following, gaps = lines.successors(strips.regions, _WIDEST_SPACE)
     (lengths, heights), seen_heights = outlines.sizes(strips.regions), outlines.sizes(strips.seen)[1]
@@ -105,7 +105,7 @@ def _phrases(candidates: Candidates) -> list[list[int]]:
     is_same_tile = np.abs(seen_centres[following] - seen_centres - expected).sum(1) < seen_heights
     is_clear = (candidates.scores >= _CLEAR) & ~candidates.curved
     is_broken = (gaps < _BROKEN) & ~candidates.curved & ~candidates.curved[following]
-    joins = (strips.looks == strips.looks[following]) & is_same_tile & (is_broken | (is_clear & is_clear[following]))
+    joins = (strips.views == strips.views[following]) & is_same_tile & (is_broken | (is_clear & is_clear[following]))
 
     groups: list[list[int]] = []
     for chain in lines.chains(np.where(joins, following, -1)):
@@ -117,7 +117,7 @@ def _phrases(candidates: Candidates) -> list[list[int]]:
             groups[-1].append(index)
             room -= lengths[index] + gaps[index] * heights[index]
             may_end = not is_broken[index] or room < -_LONGEST_PHRASE * heights[index]
-    return sorted(groups, key=lambda group: strips.looks[group[0]])
+    return sorted(groups, key=lambda group: strips.views[group[0]])
 
 
 def _read_groups(recognizer: Recognizer, strips: Strips, groups: list[list[int]]) -> list[Part]:
@@ -130,8 +130,8 @@ def _read_groups(recognizer: Recognizer, strips: Strips, groups: list[list[int]]
         ends, starts = extent[:-1, 1], extent[1:, 0]
         row[: len(ends)] = np.where((starts - ends) * aspect > _LEAST_GAP, (starts + ends) / 2, np.nan)
     certainty = np.array([strips.certainty[group].max() for group in groups])
-    looks = strips.looks[[group[0] for group in groups]]
-    readings, turned = recognizer.read(Strips(around, lines.envelopes(strips.seen, groups), looks, certainty, gaps))
+    views = strips.views[[group[0] for group in groups]]
+    readings, turned = recognizer.read(Strips(around, lines.envelopes(strips.seen, groups), views, certainty, gaps))
 
     parts = []
     for group, region, extent, reading, is_turned in zip(groups, around, extents, readings, turned, strict=True):
@@ -148,7 +148,7 @@ def _cut(
 ) -> list[Part]:
     """A strip's words. Where one is just what the detector outlined, it keeps that outline."""
     if len(group) == 1 and len(reading.tokens) <= 1:
-        return [Part(reading.text, reading.sureness, region, group)]
+        return [Part(reading.text, reading.confidence, region, group)]
     length, height = (float(size[0]) for size in outlines.sizes(region[None]))
     aspect = length / height
     starts, ends, tops, bottoms = extents.T
@@ -167,7 +167,7 @@ def _cut(
             if overlaps.max() > 0:
                 start, end = starts[first] if starts_there else start, ends[last] if ends_there else end
             place = outlines.part(region, start, end, tops[under].min(), bottoms[under].max())
-        parts.append(Part(token.text, token.sureness, place, [group[index] for index in under]))
+        parts.append(Part(token.text, token.confidence, place, [group[index] for index in under]))
     return parts or [Part("", 0.0, member, [index]) for index, member in zip(group, members, strict=True)]
 
 

@@ -69,10 +69,10 @@ class GlassR50:
         boxes, scores, masks, probabilities = engine.run("read", picture[None], *given)
         if not len(boxes):
             return []
-        texts, sureness = ctc.until_end(options.restricted(probabilities, charset), charset)
+        texts, confidence = ctc.until_end(options.restricted(probabilities, charset), charset)
         words = [
             Word.at(text.strip(), float(score), mask_polygon(mask, RotatedBox(*box.tolist())) * size / small)
-            for text, score, mask, box in zip(texts, sureness * scores, masks, boxes, strict=True)
+            for text, score, mask, box in zip(texts, confidence * scores, masks, boxes, strict=True)
         ]
         return [word for word in words if word.text and options.keeps(word)]
 

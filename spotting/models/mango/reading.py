@@ -30,15 +30,15 @@ _CROP_HEIGHT, _CROP_WIDTH = 32, 1024  # that a picture of one word is fitted int
 def predict(engine: Engine, config: ModelConfig, image: Picture, options: Options) -> list[Word]:
     """Attention is learned on text that is near level, so an image whose text is not is also read turned."""
 
-    def read(picture: Picture, first: search.Look, fields: np.ndarray) -> list[Word]:
-        seen = search.all_looks(engine, picture, first, fields)
-        return search.merged([read_look(engine, config, options, look) for look in seen])
+    def read(picture: Picture, first: search.View, fields: np.ndarray) -> list[Word]:
+        seen = search.all_views(engine, picture, first, fields)
+        return search.merged([read_look(engine, config, options, view) for view in seen])
 
     if options.cropped:
-        look, _ = search.look_at(engine, image, min(_CROP_HEIGHT / image.shape[0], _CROP_WIDTH / image.shape[1]))
-        found, whole = Found.whole(*look.picture.shape[1::-1]), Found.whole(*image.shape[1::-1])
-        return read_look(engine, config, options, replace(look, found=found, regions=whole.outlines))
-    first, fields = search.first_look(engine, config, image, options)
+        view, _ = search.view_at(engine, image, min(_CROP_HEIGHT / image.shape[0], _CROP_WIDTH / image.shape[1]))
+        found, whole = Found.whole(*view.picture.shape[1::-1]), Found.whole(*image.shape[1::-1])
+        return read_look(engine, config, options, replace(view, found=found, regions=whole.outlines))
+    first, fields = search.coarse_view(engine, config, image, options)
     angle = _stray_angle(first.found)
     words = read(image, first, fields)
     # Turning a long strip by other than quarters would need a vast canvas.
@@ -47,7 +47,7 @@ def predict(engine: Engine, config: ModelConfig, image: Picture, options: Option
     pixels, matrix = turned(on_host(image), -angle)
     level = engine.picture(pixels)
     scale = max(first.picture.shape[:2]) / max(image.shape[:2])
-    again = read(level, *search.look_at(engine, level, scale))
+    again = read(level, *search.view_at(engine, level, scale))
     return search.merged([words, [_mapped(word, np.linalg.inv(matrix)) for word in again]])
 
 
@@ -66,34 +66,34 @@ def _mapped(word: Word, matrix: np.ndarray) -> Word:
     return replace(Word.at(word.text, word.score, transform(np.array(word.polygon), matrix)), attention=attention)
 
 
-def read_look(engine: Engine, config: ModelConfig, options: Options, look: search.Look) -> list[Word]:
-    regions, size, stride = look.found.outlines, np.array(look.picture.shape[1::-1]), stride_of(config.architecture)
+def read_look(engine: Engine, config: ModelConfig, options: Options, view: search.View) -> list[Word]:
+    regions, size, stride = view.found.outlines, np.array(view.picture.shape[1::-1]), stride_of(config.architecture)
     cells = grid.occupied(cores(regions), grid.cell_size(config.grid, *size), VOTES)
     windows = Windows.around(regions, stride, -(-size // stride))
-    features, shifts = look.features, np.zeros((len(regions), 2), np.int64)
+    features, shifts = view.features, np.zeros((len(regions), 2), np.int64)
     if config.architecture == "mango-fast":
-        features, shifts = _features_near(engine, look.picture, windows)
+        features, shifts = _features_near(engine, view.picture, windows)
     words, corners = [], windows.corners()
     for group in windows.alike(_POSITIONS):
         inputs = windows[group].reader_inputs(features, regions[group], cells.centres[group], shifts[group])
         probabilities, masks = engine.run("reader", *inputs)
-        texts, sureness = grid.vote(
+        texts, confidence = grid.vote(
             options.restricted(probabilities, config.charset), cells.ratios[group], config.charset
         )
-        found, stripped = look.found[group], [text.strip() for text in texts]
-        read = as_words(stripped, scores.raw_scores(sureness, found.scores), look.regions[group], found.curved)
+        found, stripped = view.found[group], [text.strip() for text in texts]
+        read = as_words(stripped, scores.raw_scores(confidence, found.scores), view.regions[group], found.curved)
         for at, word in enumerate(read):
             if not (word.text and options.keeps(word)):
                 continue
             width, height = windows.sizes[index := group[at]]
-            place = _to_image(corners[index], regions[index, None], look.regions[index, None])
+            place = _to_image(corners[index], regions[index, None], view.regions[index, None])
             attention = Attention(masks[at, : len(texts[at]), :height, :width].copy(), place)
             words.append(replace(word, attention=attention))
     return words
 
 
 def _to_image(points: np.ndarray, seen: np.ndarray, placed: np.ndarray) -> np.ndarray:
-    """A look only scales and moves a word, so its outline in the picture and in the image gives the mapping."""
+    """A view only scales and moves a word, so its outline in the picture and in the image gives the mapping."""
     scale = outlines.sizes(placed)[0] / outlines.sizes(seen)[0]
     return (points - seen.mean((0, 1, 2))) * scale + placed.mean((0, 1, 2))
 

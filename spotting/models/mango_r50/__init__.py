@@ -76,13 +76,13 @@ class MangoR50:
 
         words, to_image = [], size / small
         for line, box, votes, weights, masks in zip(lines, boxes, by_word, ratios, attention, strict=True):
-            [text], sureness = grid.vote(votes[None], weights[None], config.charset)
+            [text], confidence = grid.vote(votes[None], weights[None], config.charset)
             masks = masks[: len(text)]
             if options.cropped:
                 region, is_curved = outlines.from_quads(upright((0, 0), small)[None])[0], False
             else:
                 region, is_curved = line.outline(centre_lines.reading_angle(masks, box))
-            score = scores.raw_scores(sureness, np.array([line.score]))
+            score = scores.raw_scores(confidence, np.array([line.score]))
             [word] = as_words([text.strip()], score, region[None] * to_image, np.array([is_curved]))
             words.append(replace(word, attention=Attention(masks.copy(), box.corners() * to_image)))
         return [word for word in words if word.text and options.keeps(word)]

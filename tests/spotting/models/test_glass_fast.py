@@ -100,15 +100,15 @@ def test_a_level_box_of_crop_size_is_a_plain_slice():
 
 
 def test_ctc_doubts_only_what_changes_the_text():
-    def sureness(*steps):
+    def confidence(*steps):
         [text], [sure] = ctc.decode(np.array([steps], np.float32), "ab")
         return text, round(float(sure), 3)
 
     blank, a = (1, 0, 0), (0, 1, 0)
-    assert sureness(a, a, blank, a) == ("aa", 1)
-    assert sureness((0.6, 0.4, 0), a, blank) == ("a", 1)
-    assert sureness(blank, (0, 0.6, 0.4), blank) == ("a", 0.6)
-    assert sureness(a, (0.6, 0.4, 0), a) == ("aa", 0.6)
+    assert confidence(a, a, blank, a) == ("aa", 1)
+    assert confidence((0.6, 0.4, 0), a, blank) == ("a", 1)
+    assert confidence(blank, (0, 0.6, 0.4), blank) == ("a", 0.6)
+    assert confidence(a, (0.6, 0.4, 0), a) == ("aa", 0.6)
     assert ctc.decode(np.array([[(0, 0.75, 0.25)]]), "aA")[1] == 1
 
 

@@ -71,7 +71,9 @@ def test_alphabets_and_signs_come_back_as_written(spotter, text):
     assert spotter.read(page(text)).text == text
 
 
-@pytest.mark.parametrize("text", ["我们今天在北京工作\n中国人民银行", "これは日本の会社です", "오늘 우리는 학교에 간다"])
+@pytest.mark.parametrize(
+    "text", ["我们今天在北京工作\n中国人民银行", "これは日本の会社です", "오늘 우리는 학교에 간다"]
+)
 def test_chinese_japanese_and_korean_need_no_option(spotter, cjk_font, text):
     result = spotter.read(page(text, 36, cjk_font))
     assert Matches.of(Counter(tokens(text)), Counter(tokens(result.text))).scores()["hmean"] >= 85
