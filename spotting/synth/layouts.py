@@ -33,6 +33,8 @@ def table(setter: Typesetter, lines: int, length: float) -> None:
     """Names and then columns of values, as on a receipt or an invoice, with or without rules."""
     rng, unit = setter.rng, setter.unit
     kinds = [pick(rng, patterns.VALUES) for _ in range(int(np.clip(length // 9, 1, rng.integers(1, 6))))]
+    if rng.random() < 0.3:
+        kinds = [patterns.DIGITS] * int(rng.integers(2, 6))
     name_length = unit * min(length / 2, rng.uniform(6, 16))
     rows = [[setter.tokens(name_length), *([_value(setter, kind)] for kind in kinds)] for _ in range(lines)]
     if lines > 2 and rng.random() < 0.5:

@@ -5,23 +5,8 @@ import string
 SYMBOLS = {"9": string.digits, "A": string.ascii_uppercase, "¤": "$$$$€€€€€£££¥¥₽₴₺₹₩₫₪¢", "H": "0123456789abcdef"}
 
 NUMBERS = (
-    *(
-        "9",
-        "9",
-        "9",
-        "9",
-        "99",
-        "99",
-        "99",
-        "999",
-        "9999",
-        "99999",
-        "99999999",
-        "1999",
-        "2019",
-        "2029",
-        "9999999999999",
-    ),
+    *("9", "9", "9", "9", "99", "99", "99", "999", "9999", "99999", "99999999"),
+    *("1999", "2019", "2029", "9999999999999"),
     *("9.99", "9.99", "99.99", "99.99", "999.99", "9.9", "9,999", "99,99", "9,999.99", "9.999,99", "0.00", "99.00"),
     *("90%", "99%", "-90%", "9.9%", "-9.99", "(99.99)", "9.", "9)", "(9)", "900", "9000"),
 )
@@ -50,7 +35,8 @@ ADDRESSES = (
 COMPOUNDS = ("W-W", "W-W", "W/W", "W's", "W’s", "l'W", "d’W", "W&W", "W+", "W9", "WW", "W®", "W™", "W—W", "W…", "W...")
 LOOSE_PUNCTUATION = (*"&&&%%--–—::/+=|•·?!*#@<>©§№×«»", "->", "...")
 KINDS = (NUMBERS, NUMBERS, NUMBERS, AMOUNTS, DATES, MEASURES, CODES, CODES, ADDRESSES, COMPOUNDS, LOOSE_PUNCTUATION)
-VALUES = (NUMBERS, NUMBERS, NUMBERS, NUMBERS[:4], NUMBERS[:4], AMOUNTS, AMOUNTS, DATES, CODES, MEASURES)
+DIGITS = ("9", "9", "9", "9", "9", "99")
+VALUES = (NUMBERS, NUMBERS, NUMBERS, DIGITS, DIGITS, AMOUNTS, AMOUNTS, DATES, CODES, MEASURES)
 
 ADDRESS_PARTS = (
     "example",

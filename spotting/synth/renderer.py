@@ -24,6 +24,7 @@ from spotting.text import scripts
 
 TURNED_SHARE = 0.35
 _PRINT_SHARE, _TINY_SHARE, _CURVED_SHARE = 0.4, 0.15, 0.15
+_VERTICAL_SHARE = 0.2  # of Chinese and Japanese blocks
 _LONGEST_LINE = 70  # in capital heights
 _CELL = 4  # pixels to a cell of the map of taken space
 
@@ -73,7 +74,9 @@ class Renderer:
             own = size * (log_uniform(rng, 1.2, 2.5) if rng.random() < 0.15 else 1)
             lines = min(pick(rng, (1, 2, 3, 5, 8)), 1 + int((height - top) / own / 2))
             length = min(width / own * rng.uniform(0.5, 1.05), _LONGEST_LINE)
-            sheet = self._sheet(rng, language, own, pick(rng, layouts.IN_PRINT), lines, length, is_print=True)
+            sheet = self._sheet(
+                rng, language, own, _layout(rng, language, layouts.IN_PRINT), lines, length, is_print=True
+            )
             scale = own / sheet.unit
             left = (width - sheet.ink.shape[1] * scale) * rng.random()
             placement = page @ translation(left, top) @ scaling(scale, scale)
@@ -161,7 +164,7 @@ class Renderer:
             return bent(sheet, sweep * pick(rng, (1, 1, -1)))
         lines = min(pick(rng, (1, 1, 2, 2, 3, 4, 6)), int(room / 5) + 1)
         length = min(log_uniform(rng, 6, 34), room * 0.7)
-        return self._sheet(rng, language, size, pick(rng, layouts.ON_SIGNS), lines, length)
+        return self._sheet(rng, language, size, _layout(rng, language, layouts.ON_SIGNS), lines, length)
 
     def _sheet(
         self,
@@ -188,6 +191,10 @@ class Renderer:
 def shared_renderer(assets: Assets, turned_share: float, every_script: bool = False) -> Renderer:
     """One renderer for all of a process's tasks, since listing and vetting fonts is slow."""
     return Renderer(assets, turned_share, every_script)
+
+
+def _layout(rng: np.random.Generator, language: Language, usual: tuple[layouts.Layout, ...]) -> layouts.Layout:
+    return layouts.columns if language.is_unspaced and rng.random() < _VERTICAL_SHARE else pick(rng, usual)
 
 
 def _sheet_pose(rng: np.random.Generator, sheet: Sheet, size: float, angle: float) -> np.ndarray:
