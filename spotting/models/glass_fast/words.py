@@ -19,7 +19,7 @@ from spotting.text.shapes import reads_shapes
 
 # In word heights.
 _WIDEST_SPACE = 1.0
-_LONGEST_PHRASE = 17.0
+_LONGEST_PHRASE, _LONGEST_WORD = 17.0, 70.0
 _BROKEN = 0.08  # a narrower gap may be within a word, so no phrase ends there
 _LEAST_GAP = -0.05  # that the reader is told of; outlines are a little loose
 _SNAP = 0.55  # a cut this near to where the detector ended a word moves there
@@ -116,7 +116,7 @@ def _phrases(candidates: Candidates) -> list[list[int]]:
                 room = _LONGEST_PHRASE * heights[chain].max()
             groups[-1].append(index)
             room -= lengths[index] + gaps[index] * heights[index]
-            may_end = not is_broken[index] or room < -_LONGEST_PHRASE * heights[index]
+            may_end = not is_broken[index] or room < -_LONGEST_WORD * heights[index]
     return sorted(groups, key=lambda group: strips.views[group[0]])
 
 
