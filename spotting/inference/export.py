@@ -27,7 +27,7 @@ def export_graphs(folder: ModelFolder, lender: ModelFolder | None = None) -> Non
     for name, stage in network.stages().items():
         (folder.path / f"{name}.onnx").write_bytes(graph := traced[name].read_bytes())
         parts = tuple(f"{name}.{part}." for part in stage.eight_bit)
-        own_ranges = {layer: span for layer, span in ranges.items() if layer.startswith(parts)}
+        own_ranges = {layer: span for layer, span in ranges.items() if f"{layer}.".startswith(parts)}
         for suffix, largest_weight in _LARGEST_WEIGHTS.items() if parts else ():
             rounded = onnx.load_from_string(graph)
             quantize.mark(rounded.graph, name, network, own_ranges, largest_weight)

@@ -70,7 +70,7 @@ class GlassFastNetwork(Network):
             "reader": Stage((crops, context), ((0, 2), (0, 2)), eight_bit=("local", "sequence")),
         }
         if hasattr(self, "cjk_reader"):
-            stages["cjk_reader"] = Stage((crops,), ((0, 2),), eight_bit=("local", "sequence"))
+            stages["cjk_reader"] = Stage((crops,), ((0, 2),), eight_bit=("local", "sequence", "class_output"))
         return stages
 
     def adoptable(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -18,6 +18,8 @@ from spotting.text.scripts import CJK_MARK, STACKED_MARK
 
 _MOST_SPANS = 16  # in one call of a reader; more would not fit a core's cache
 _SURE_OF_DIRECTION = 1.5
+# The detector knows the way up of Chinese, Japanese and Korean less well than it thinks.
+_MOST_CERTAINTY = {"reader": 3.0, "cjk_reader": 0.5}
 _PHRASE_ASPECT = 6.0  # for each span, once a crop needs several
 _GAP_SHARE = 0.18  # of the distance from one stacked character to the next
 _LONGEST_COLUMN = 64
@@ -82,11 +84,12 @@ class Recognizer:
         """The detector sees a word's surroundings and the reader its letters. Where they doubt, try both ways."""
         readings, is_turned = self._read(stage, strips), np.zeros(len(strips.regions), bool)
         upside_down = np.array([reading.upside_down for reading in readings])
-        doubtful = np.flatnonzero(strips.certainty - upside_down < _SURE_OF_DIRECTION)
+        certainty = np.minimum(strips.certainty, _MOST_CERTAINTY[stage])
+        doubtful = np.flatnonzero(certainty - upside_down < _SURE_OF_DIRECTION)
         if stage == "reader" and self.config.cjk_charset:
             doubtful = doubtful[np.array([CJK_MARK not in readings[index].text for index in doubtful], bool)]
         for index, other in zip(doubtful, self._read(stage, strips[doubtful].turned()), strict=True):
-            evidence = strips.certainty[index] + (other.upside_down - upside_down[index]) / 2
+            evidence = certainty[index] + (other.upside_down - upside_down[index]) / 2
             if evidence + np.log((readings[index].confidence + 0.01) / (other.confidence + 0.01)) < 0:
                 readings[index], is_turned[index] = other, True
         return readings, is_turned
