@@ -34,6 +34,8 @@ _KNOWN_WORDS = {
 _LETTERS = re.compile(f"[{''.join(scripts.LETTERS.values())}]+")
 _TO_FULL_WIDTH = re.compile(f"(?<={scripts.UNSPACED.pattern})[,:;!?)]|[(](?={scripts.UNSPACED.pattern})")
 _NOT_RUSSIAN = re.compile("[IiÏïJjSsҐґЄєЂђЉљЊњЋћЏџ]")  # as shapes
+_BROKEN_YERU = re.compile("[ьы][li1]")
+_NUMBER_WITH_L = re.compile(r"(?=.*\d)(?=.*l[\dl])[\dl.,:/%-]+")  # a last l alone may be litres
 _NEIGHBOURS = 6
 
 
@@ -42,7 +44,7 @@ def settled(texts: list[str], centres: np.ndarray, is_wanted: Callable[[str], bo
 
     Letters that could be of several scripts follow the user's wishes, else the nearest words that leave no doubt.
     """
-    texts = [_TO_FULL_WIDTH.sub(lambda sign: chr(ord(sign[0]) + 0xFEE0), text) for text in texts]
+    texts = [_TO_FULL_WIDTH.sub(lambda sign: chr(ord(sign[0]) + 0xFEE0), _mended(text)) for text in texts]
     evident = [_evident_script(text) for text in texts]
     if is_wanted is None and all(text.isascii() for text in texts) and set(evident) <= {"latin", None}:
         return texts
@@ -67,6 +69,12 @@ def settled(texts: list[str], centres: np.ndarray, is_wanted: Callable[[str], bo
         return _in_script(letters, possible[0])
 
     return [_LETTERS.sub(partial(settle, index), text) for index, text in enumerate(texts)]
+
+
+def _mended(text: str) -> str:
+    """Shapes that no language writes, and that a reader gives for ones that it does."""
+    text = _BROKEN_YERU.sub("ы", text)
+    return text.replace("l", "1") if _NUMBER_WITH_L.fullmatch(text) else text
 
 
 def _likeliest_scripts(letters: str) -> list[str]:

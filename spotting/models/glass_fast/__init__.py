@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _MOST_WORDS = 28  # that one scene teaches in a step
 _VIEWS_AT_ONCE = 3  # their words share calls of the reader, and their maps are in memory together
 _LIKELY_TEXT, _SURELY_TEXT = 0.8, 0.88  # the detector's score for unread text: of another script, and of any
+_MOSTLY_FOREIGN, _SURE_AMONG_FOREIGN = 0.4, 0.93
 
 
 class GlassFast:
@@ -88,6 +89,9 @@ class GlassFast:
         chances = scores.calibrated(raw, lengths, self._config.calibration).round(4)
 
         is_foreign = np.array([not set(part.text).isdisjoint(scripts.MARKS) for part in parts])
+        if np.mean([scripts.UNREAD_MARK in part.text for part in parts]) >= _MOSTLY_FOREIGN:
+            # Some words of an unknown script pass for Latin ones.
+            is_foreign |= confidence < _SURE_AMONG_FOREIGN
         is_read = ~is_foreign & (lengths > 0) & (chances >= (recognizer.options.min_score or 0))
         is_wordlike = (lengths > 1) & (detected >= _SURELY_TEXT)
         kept = np.flatnonzero(is_read | is_wordlike | (is_foreign & (detected >= _LIKELY_TEXT)))

@@ -6,23 +6,22 @@ from itertools import batched
 import numpy as np
 
 from spotting.geometry import outlines
-from spotting.geometry.resampling import Picture, concatenated, on_host, resized, straightened
-from spotting.models import Engine
+from spotting.geometry.resampling import Picture, concatenated, straightened
+from spotting.models import Engine, scores
 from spotting.models.config import ModelConfig
 from spotting.models.ctc import Reading
 from spotting.models.dense import layout
-from spotting.models.glass_fast import crops, priors
+from spotting.models.glass_fast import columns, crops, priors
 from spotting.models.glass_fast.crops import CONTEXT_HEIGHT, CROP_HEIGHT, CROP_MARGINS, CROP_WIDTH, STEP
 from spotting.options import Options
-from spotting.text.scripts import CJK_MARK, STACKED_MARK
+from spotting.text.scripts import CJK_MARK, MARKS, STACKED_MARK
 
 _MOST_SPANS = 16  # in one call of a reader; more would not fit a core's cache
 _SURE_OF_DIRECTION = 1.5
 # The detector knows the way up of Chinese, Japanese and Korean less well than it thinks.
 _MOST_CERTAINTY = {"reader": 3.0, "cjk_reader": 0.5}
 _PHRASE_ASPECT = 6.0  # for each span, once a crop needs several
-_GAP_SHARE = 0.18  # of the distance from one stacked character to the next
-_LONGEST_COLUMN = 64
+_MAY_BE_A_COLUMN, _SURE_OF_A_COLUMN, _COLUMN_GUESSES = 0.4, 0.8, 3
 _NEAR_GAP = 0.25  # in word heights
 
 
@@ -69,15 +68,18 @@ class Recognizer:
         readings, is_turned = self._both_ways("reader", strips)
         if STACKED_MARK not in self.config.charset:
             return readings, is_turned
-        for index, reading in enumerate(readings):
-            if (count := reading.text.count(STACKED_MARK)) > len(reading.text) / 2:
-                region = strips.regions[index, None]
-                readings[index] = self._column(outlines.turned(region) if is_turned[index] else region, count)
-        routed = np.flatnonzero([CJK_MARK in reading.text for reading in readings])
+        is_stacked = np.array([reading.text.count(STACKED_MARK) > len(reading.text) / 2 for reading in readings])
+        routed = np.flatnonzero(np.array([CJK_MARK in reading.text for reading in readings]) & ~is_stacked)
         if len(routed) and self.config.cjk_charset:
             others, is_turned[routed] = self._both_ways("cjk_reader", strips[routed])
             for index, other in zip(routed.tolist(), others, strict=True):
                 readings[index] = other
+        for index, (reading, region) in enumerate(zip(readings, strips.regions, strict=True)):
+            if is_stacked[index] or (_worth(reading) < _MAY_BE_A_COLUMN and columns.is_vertical(region)):
+                column = columns.downwards(outlines.turned(region[None])[0] if is_turned[index] else region)
+                stacked = self._column(column)
+                if is_stacked[index] or _worth(stacked) > max(_worth(reading), _MAY_BE_A_COLUMN):
+                    readings[index], is_turned[index] = stacked, not np.array_equal(column, region)
         return readings, is_turned
 
     def _both_ways(self, stage: str, strips: Strips) -> tuple[list[Reading], np.ndarray]:
@@ -129,26 +131,24 @@ class Recognizer:
         charset = self.config.charset_of(stage)
         return priors.decode(self.options.restricted(probabilities, charset), charset, upside_down, at_gaps)
 
-    def _column(self, region: np.ndarray, count: int) -> Reading:
-        """Stacked characters are cut out upright and laid in a row. The count may be out by one, so three are tried."""
-        counts = [number for number in (count, count - 1, count + 1) if 1 < number <= _LONGEST_COLUMN]
-        readings = []
-        for number in counts:
-            row = self._row(region, number)
+    def _column(self, region: np.ndarray) -> Reading:
+        """The best reading of a few guesses at how many characters stand in it."""
+        best = Reading((), 0.0, 0.0)
+        for count in columns.likely_counts(self.image, region)[:_COLUMN_GUESSES]:
+            row = columns.as_row(self.image, region, count, crops.span_aspect(self.config.cjk_charset))
             no_gaps = np.zeros((1, row.shape[2] // STEP), bool)
             [reading] = self._run("reader", row, None, no_gaps)
             if CJK_MARK in reading.text and self.config.cjk_charset:
                 [reading] = self._run("cjk_reader", row, None, no_gaps)
-            readings.append(reading := reading.as_one_word())
-            if reading.confidence > 0.8 and len(reading.text) == number:
-                return reading
-        return max(readings, key=lambda reading: reading.confidence, default=Reading((), 0.0, 0.0))
+            if len((reading := reading.as_one_word()).text) == count:
+                best = max(best, reading, key=_worth)
+            if _worth(best) > _SURE_OF_A_COLUMN:
+                break
+        return best
 
-    def _row(self, region: np.ndarray, count: int) -> np.ndarray:
-        """(1, 32, W, 3), from the outline of a column, (1, 2, RIBS, 2)."""
-        edges = (np.arange(count + 1) - _GAP_SHARE / 4) / (count - _GAP_SHARE / 2)
-        right, left = outlines.rib_weights(edges) @ region[0]  # (count + 1, 2) each
-        cells = outlines.from_quads(np.stack([left[:-1], right[:-1], right[1:], left[1:]], 1))
-        cuts = on_host(straightened(self.image, cells, CROP_HEIGHT, CROP_HEIGHT))
-        spans = int(crops.spans_for(np.array(count), crops.span_aspect(self.config.cjk_charset)))
-        return resized(np.hstack(list(cuts)), spans * CROP_WIDTH, CROP_HEIGHT)[None]
+
+def _worth(reading: Reading) -> float:
+    """Its confidence, on one scale for short and long runs. Reading nothing, or only marks, is worth nothing."""
+    if not reading.text or not set(reading.text).isdisjoint(MARKS):
+        return 0.0
+    return scores.as_a_word(reading.confidence, reading.text)[0]

@@ -3,6 +3,7 @@
 So the reader mends words that the detector broke or merged, and sees the punctuation between them.
 """
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ _HALF_SPACE = 0.1
 
 _CLEAR = 0.8  # the detector's score for words that are read together
 _SURE = 0.6  # the reader's; under it, a phrase's word is also read alone
+_ICON_DOUBT = 5  # the power of the confidence of a sign that starts a line
+_ADDRESS = re.compile(r"(https?://|www\.).+|[\w.-]+@[\w-]+\.[\w.]+")  # has no spaces, whatever gaps its font leaves
 _MOST_PRIOR = 4.0  # logit that a word reads the way that the rest do
 
 
@@ -67,7 +70,7 @@ def read_words(recognizer: Recognizer, candidates: Candidates) -> list[Part]:
     for index, alone in _by_member(_read_groups(recognizer, strips, [[index] for index in unsure])).items():
         together = [part for part in parts if index in part.members]
         is_own = all(part.members == [index] for part in together)
-        if is_own and _worth(alone) > _worth(together):
+        if is_own and len(alone) >= len(together) and _worth(alone) > _worth(together):
             parts = [part for part in parts if part.members != [index]] + alone
     return parts
 
@@ -147,6 +150,8 @@ def _cut(
     reading: Reading, region: np.ndarray, group: list[int], members: np.ndarray, extents: np.ndarray
 ) -> list[Part]:
     """A strip's words. Where one is just what the detector outlined, it keeps that outline."""
+    if len(group) == 1 and _ADDRESS.fullmatch(reading.as_one_word().text):
+        reading = reading.as_one_word()
     if len(group) == 1 and len(reading.tokens) <= 1:
         return [Part(reading.text, reading.confidence, region, group)]
     length, height = (float(size[0]) for size in outlines.sizes(region[None]))
@@ -167,7 +172,9 @@ def _cut(
             if overlaps.max() > 0:
                 start, end = starts[first] if starts_there else start, ends[last] if ends_there else end
             place = outlines.part(region, start, end, tops[under].min(), bottoms[under].max())
-        parts.append(Part(token.text, token.confidence, place, [group[index] for index in under]))
+        may_be_an_icon = not parts and not any(sign.isalpha() or sign.isdecimal() for sign in token.text)
+        confidence = token.confidence**_ICON_DOUBT if may_be_an_icon else token.confidence
+        parts.append(Part(token.text, confidence, place, [group[index] for index in under]))
     return parts or [Part("", 0.0, member, [index]) for index, member in zip(group, members, strict=True)]
 
 
