@@ -18,7 +18,7 @@ from spotting.models.dense.layout import CELL
 from spotting.results import Word
 
 _CORE_LOGIT = -0.5
-_LEAST_PEAK = 0.7
+_LEAST_PEAK = 0.55
 _LEAST_BOW = 0.12  # in word heights; a word that bends less is straight
 _UPRIGHT = 4.0  # logit
 _POWERS = np.arange(4)
