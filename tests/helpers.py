@@ -146,3 +146,8 @@ def served(*arguments, **variables):
             process.terminate()
         status, said = process.wait(60), process.stderr.read()
         assert status == 0 and all("(raylet)" in line for line in said.splitlines()), said
+
+
+def wrap_angle(degrees: float) -> float:
+    """The same direction, from -180 to 180."""
+    return (degrees + 180) % 360 - 180

@@ -47,12 +47,6 @@ def boxes_around(polygons: np.ndarray) -> np.ndarray:
     return np.column_stack([centres.real, centres.imag, high - low, np.where(angles > -179.99, angles, 180)])
 
 
-def wrap_angle(degrees: float) -> float:
-    """The same direction in (-180, 180]. What would be rounded to -180.00 is 180."""
-    wrapped = 180.0 - (180.0 - degrees) % 360.0
-    return wrapped if wrapped > -179.99 else 180.0
-
-
 def axes(angle: float) -> np.ndarray:
     """(2, 2): unit vectors along the reading direction and down the letters."""
     cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))

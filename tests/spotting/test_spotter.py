@@ -9,11 +9,10 @@ import pytest
 from PIL import Image
 
 from spotting import ImageError, SpotError, Spotter
-from spotting.geometry.boxes import wrap_angle
 from spotting.inference.export import export_graphs
 from spotting.models.folder import CONFIG, SHIPPED, WEIGHTS, ModelFolder
 from spotting.synth.renderer import Renderer
-from tests.helpers import sign
+from tests.helpers import sign, wrap_angle
 
 STREET = sign({(110, 50): "Fresh", (260, 50): "Coffee", (110, 130): "OPEN", (260, 130): "24/7"})[0]
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from spotting import RotatedBox, Word
 from spotting.data.labels import Label
 from spotting.geometry import outlines
-from spotting.geometry.boxes import boxes_around, rotation, tidy_polygon, transform, wrap_angle
+from spotting.geometry.boxes import boxes_around, rotation, tidy_polygon, transform
 from spotting.io import tables
+from tests.helpers import wrap_angle
 
 boxes = st.builds(
     RotatedBox,

@@ -11,13 +11,14 @@ from spotting import RotatedBox
 from spotting.data.labels import Label
 from spotting.data.scenes import Scene
 from spotting.geometry import outlines, resampling
-from spotting.geometry.boxes import rotation, transform, translation, wrap_angle
+from spotting.geometry.boxes import rotation, transform, translation
 from spotting.models import architecture, ctc, sampling
 from spotting.models.config import ModelConfig
 from spotting.models.dense import layout, targets
 from spotting.models.dense.losses import sine_squared
 from spotting.models.dense.outlining import find_outlines
 from spotting.models.layers import InterleavedAttention
+from tests.helpers import wrap_angle
 
 
 def axis(degrees):

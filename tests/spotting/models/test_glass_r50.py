@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from spotting import RotatedBox
 from spotting.data.scenes import Scene
-from spotting.geometry.boxes import wrap_angle
 from spotting.inference.torch_engine import TorchEngine
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
@@ -21,7 +20,7 @@ from spotting.models.layers import interleaved
 from spotting.models.word_sampling import sampled_per_image
 from spotting.options import Options
 from spotting.training.batches import make_batch
-from tests.helpers import sign, tiny_recipe
+from tests.helpers import sign, tiny_recipe, wrap_angle
 
 angles = st.floats(-180, 180) | st.sampled_from([0.0, 45.0, 90.0, 180.0])
 sides = st.floats(2, 60) | st.sampled_from([10.0, 20.0])

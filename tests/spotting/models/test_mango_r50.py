@@ -13,7 +13,7 @@ from spotting.data.labels import Label
 from spotting.data.scenes import Scene
 from spotting.evaluation.metrics import tally
 from spotting.geometry import outlines
-from spotting.geometry.boxes import upright, wrap_angle
+from spotting.geometry.boxes import upright
 from spotting.geometry.resampling import coverage
 from spotting.inference.torch_engine import TorchEngine
 from spotting.models import architecture
@@ -22,7 +22,7 @@ from spotting.models.mango_r50 import centre_lines, network
 from spotting.models.mango_r50.attention import MaskAttention, with_coordinates
 from spotting.options import Options
 from spotting.training.state import TrainingState
-from tests.helpers import sign, tiny_recipe
+from tests.helpers import sign, tiny_recipe, wrap_angle
 
 CONFIG = ModelConfig(architecture="mango-r50", width=0.03, max_length=3, grid=8)
 

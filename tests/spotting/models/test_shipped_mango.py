@@ -5,9 +5,8 @@ from PIL import Image
 from spotting import Spotter
 from spotting.data.labels.ccpd import parse
 from spotting.evaluation.metrics import Tally, tally
-from spotting.geometry.boxes import wrap_angle
 from spotting.models.mango import reading
-from tests.helpers import sign, spot
+from tests.helpers import sign, spot, wrap_angle
 
 STREET, LABELS = sign({(110, 50): "Fresh", (260, 50): "Coffee", (110, 130): "OPEN", (260, 130): "MARKET"})
 
