@@ -5,15 +5,12 @@ import numpy as np
 from spotting.text.scripts import UNSPACED
 
 _DETECTOR_SAY = 0.3  # the power of the detector's score
-_UNSPACED_WORD = 2  # characters
+_UNSPACED_WORD, _LONGEST_WORD = 2, 20  # characters
 
 
 def as_a_word(confidence: float, text: str) -> tuple[float, int]:
-    """The reader's confidence, and a length. A run without spaces has no end, so it counts as a word's worth of it."""
-    unspaced = len(UNSPACED.findall(text))
-    if unspaced <= _UNSPACED_WORD:
-        return confidence, len(text)
-    share = _UNSPACED_WORD / unspaced
+    """The reader's confidence, and a length. An address or a run without spaces counts as a word's worth of it."""
+    share = min(1.0, _UNSPACED_WORD / max(len(UNSPACED.findall(text)), 1), _LONGEST_WORD / max(len(text), 1))
     return confidence**share, round(len(text) * share)
 
 

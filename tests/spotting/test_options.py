@@ -53,7 +53,7 @@ def test_lines_hold_their_words(spotter):
         {"min_score": 60},
         {"size": 10**6},
         {"characters": ""},
-        {"characters": "皖"},
+        {"characters": "ש"},
         {"lexicon": "a.txt"},
         {"lexicon": []},
     ],

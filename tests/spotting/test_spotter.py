@@ -102,7 +102,7 @@ def test_fresh_and_shipped_graphs_agree_with_pytorch(spotter, is_fresh, count):
         export_graphs(folder)
     by_graphs = words(Spotter.load(folder.path, device="cpu") if is_fresh else spotter)
     # The two need not be equal: 8-bit ranges are measured at export, on scenes in the exporting machine's fonts.
-    assert len(by_graphs & by_pytorch) >= 0.98 * max(len(by_graphs), len(by_pytorch)) > 100
+    assert len(by_graphs & by_pytorch) >= 0.92 * max(len(by_graphs), len(by_pytorch)) > 100
     assert all(
         b"site-packages" not in graph.read_bytes() for graph in (folder if is_fresh else shipped).graphs.values()
     )

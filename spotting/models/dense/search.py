@@ -27,6 +27,7 @@ from spotting.results import Word
 _TILE, _TILE_MARGIN = 2560, 256
 _COARSE_VIEW = 0.9  # most of the time goes here, and the closer view makes up most of what is lost
 _LEAST_SCALE = 0.25  # at which the smallest legible text still leaves a hint
+_SCREEN_SCALE, _SCREEN_PIXELS = 0.5, 3_700_000  # at which a lone small word on a 5K screen does
 _LARGE, _DISTANCE = 72.0, 0.4  # a word height in a view, and how much smaller the next view is
 _FARTHEST = 224  # the longer side of the view that finds a word which fills the frame
 _LENGTH_SAY = 0.25  # the power of a word's length when two views disagree
@@ -47,7 +48,8 @@ def coarse_view(engine: Engine, config: ModelConfig, image: Picture, options: Op
     height, width = image.shape[:2]
     if options.size:
         return view_at(engine, image, options.size / max(width, height))
-    return view_at(engine, image, max(_COARSE_VIEW * config.search_scale(width, height), _LEAST_SCALE))
+    least = np.clip((_SCREEN_PIXELS / (width * height)) ** 0.5, _LEAST_SCALE, _SCREEN_SCALE)
+    return view_at(engine, image, max(_COARSE_VIEW * config.search_scale(width, height), float(least)))
 
 
 def all_views(engine: Engine, image: Picture, first: View, fields: np.ndarray) -> Iterator[View]:

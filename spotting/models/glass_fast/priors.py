@@ -22,7 +22,9 @@ def decode(probabilities: np.ndarray, charset: str, upside_down: np.ndarray, at_
         probabilities[..., space][at_gaps] *= _SPACE_ODDS
     if STACKED_MARK in charset:
         weighed = probabilities * _odds_among_ascii(charset)
-        readings = ctc.decode_words(weighed / np.maximum(weighed.sum(2, keepdims=True), 1e-9), charset, upside_down)
+        # What `characters` took away stays lost.
+        weighed *= probabilities.sum(2, keepdims=True) / np.maximum(weighed.sum(2, keepdims=True), 1e-9)
+        readings = ctc.decode_words(weighed, charset, upside_down)
         tokens = (token for reading in readings for token in reading.tokens)
         if not any(token.confidence > _SURE and any(map(_is_foreign, token.text)) for token in tokens):
             return readings

@@ -27,7 +27,7 @@ _SNAP = 0.55  # a cut this near to where the detector ended a word moves there
 _HALF_SPACE = 0.1
 
 _CLEAR = 0.8  # the detector's score for words that are read together
-_SURE = 0.6  # the reader's; under it, a phrase's word is also read alone
+_SURE = 0.9  # the reader's; under it, a phrase's word is also read alone
 _ICON_DOUBT = 5  # the power of the confidence of a sign that starts a line
 _ADDRESS = re.compile(r"(https?://|www\.).+|[\w.-]+@[\w-]+\.[\w.]+")  # has no spaces, whatever gaps its font leaves
 _MOST_PRIOR = 4.0  # logit that a word reads the way that the rest do

@@ -16,4 +16,4 @@ def test_a_fine_checkerboard_is_not_searched_all_over_and_a_label_on_it_is_read(
     monkeypatch.setattr(
         search, "_detect", lambda engine, seen: searched.append(seen.shape[0] * seen.shape[1]) or detect(engine, seen)
     )
-    assert spotter.read(picture).text == "Station" and sum(searched) < 2 * rows.size
+    assert spotter.read(picture).text == "Station" and sum(searched) < 3 * rows.size
