@@ -103,18 +103,7 @@ def test_the_jobs_api_needs_the_token(session):
 
 def test_training_outlives_a_node_in_one_run_and_its_model_is_evaluated(session):
     small = ["images_per_step=2", "words_per_step=8", "image_size=128", "checkpoint_minutes=0.03", "export=false"]
-    options = [
-        "--from",
-        "glass-fast",
-        "--data",
-        f"{STORE}/shards",
-        "--workers",
-        2,
-        "--name",
-        "twice",
-        "--steps",
-        60,
-    ]
+    options = ["--set=pretrained=glass-fast", "--data", f"{STORE}/shards", "--workers=2", "--name=twice", "--steps=60"]
     job = session.submit("train", "demo", *options, *(f"--set={change}" for change in small))
     eventually(lambda: session.s3.exists(f"{STORE}/runs/twice/checkpoint.safetensors") or job.poll() is not None, 300)
     assert session.cluster.hosts("RayTrainWorker") == ["node1", "node2"]

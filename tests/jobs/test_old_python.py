@@ -41,5 +41,5 @@ def test_it_trains_and_reads_in_the_process(tmp_path, shards):
     sign({(200, 100): "MARKET"})[0].save(tmp_path / "sign.jpg")
     assert spot("read", "sign.jpg") == "MARKET\n"
     brief = ("--steps", "2", "--set", "export=false", "--name", "old", "--storage", ".")
-    spot("train", "demo", "--local", "--from", "glass-fast", "--data", shards, *brief)
+    spot("train", "demo", "--local", "--set=pretrained=glass-fast", "--data", shards, *brief)
     assert spot("read", "sign.jpg", "--model", "runs/old/model") == "MARKET\n"

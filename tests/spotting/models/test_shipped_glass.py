@@ -60,7 +60,7 @@ def test_rendered_pages_are_read_as_well_as_when_the_weights_shipped(spotter):
     [
         "Total €84.43 or $89.00 by 12/03/2024",
         "Größe der Straße\nEl niño está aquí",
-        "Dziękuję bardzo za pomoc\nčerný kůň",
+        "Dziękuję bardzo za pomoc\nčerný čaj a příjemný večer",
         "РЕСТОРАН",
         "Добро пожаловать в наш город",
         "Το νερό είναι κρύο",
