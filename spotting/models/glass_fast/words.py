@@ -157,7 +157,7 @@ def _cut(
     length, height = (float(size[0]) for size in outlines.sizes(region[None]))
     aspect = length / height
     starts, ends, tops, bottoms = extents.T
-    parts = []
+    parts: list[Part] = []
     for token in reading.tokens:
         start, end = _place(token, aspect)
         overlaps = (np.minimum(ends, end) - np.maximum(starts, start)) / np.minimum(ends - starts, end - start)
