@@ -35,6 +35,7 @@ def test_ray_data_gives_the_batches_of_the_plain_function(shards, tmp_path):
     stream.close()
 
 
+@pytest.mark.long
 def test_two_workers_pause_resume_log_and_register_once(shards, bucket):
     run, recorder = Run.open(tiny_recipe(name="paused", steps=5), [shards], None, None, bucket), Recorder()
     assert train(run, recorder, workers=2, pause_after=1e-9) is None
