@@ -17,6 +17,7 @@ from spotting.models.config import ModelConfig
 from spotting.training.state import TrainingState
 from tests import helpers
 
+pytestmark = pytest.mark.long
 NAMES = ["glass-r50", "mango-r50"]
 
 
