@@ -1,10 +1,10 @@
-"""Teaches 0.3.0's reader the other alphabets, spaces and marks on one CPU core, keeping what it knows of English.
+"""Teaches glass-fast's reader the other alphabets, spaces and marks on one CPU core, keeping what it knows of English.
 
     python benchmarks/shipped/alphabets.py START OUT CROPS MINUTES ICDAR RECEIPTS PLATES
 
 The detector and the reader's convolutions stay as they are, so their features of CROPS crops are computed once. The
-rest of the reader learns from those: from the labels, and on plain English words also from the starting model. Assets
-are those of the recipe `glass-fast-gpu`. MINUTES is wall time in all.
+rest of the reader learns from those: from the labels, and on plain English words also from the starting model. What
+that model misreads is drawn more often. Assets are those of the recipe `glass-fast-gpu`. MINUTES is wall time in all.
 """
 
 import sys
@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from spotting.data.scenes import Scene
@@ -37,24 +38,11 @@ from spotting.training.start import starting_network
 from spotting.training.state import TrainingState
 from spotting_jobs.recipe_files import load_recipe
 
-LANGUAGES = {
-    "english": 9,
-    "western": 4,
-    "central": 5,
-    "other-latin": 1,
-    "vietnamese": 4,
-    "cyrillic": 4,
-    "balkan": 1,
-    "greek": 3,
-    "simplified": 2,
-    "japanese": 1,
-    "korean": 1,
-    "unread": 3,
-    "other-unread": 1,
-}
-REAL_SHARES = (0.2, 0.015, 0.06)  # of the scenes: ICDAR 2015, receipts, plates
+LANGUAGES = {"english": 9, "western": 4, "central": 8, "other-latin": 1, "vietnamese": 6, "cyrillic": 3, "balkan": 1}
+LANGUAGES |= {"greek": 2, "simplified": 2, "japanese": 1, "korean": 1, "unread": 2, "other-unread": 1}
+REAL_SHARES = (0.2, 0.02, 0.1)  # of the scenes: ICDAR 2015, receipts, plates
 SPANS = (*[1] * 12, *[2] * 5, 3, 3)
-SPANS_PER_STEP, CONTEXT_DROPOUT = 120, 0.12
+SPANS_PER_STEP, CONTEXT_DROPOUT, OTHER_ODDS = 120, 0.12, 0.35
 
 
 class Example(NamedTuple):
@@ -63,6 +51,7 @@ class Example(NamedTuple):
     text: str
     turned: bool
     caseless: bool
+    odds: float  # of being drawn
     taught: Tensor | None  # (steps, the starting model's classes): its probabilities, where they are to be kept
 
 
@@ -104,19 +93,21 @@ def examples_of(scene: Scene, spans: int, most: int) -> list[Example]:
     if rng.random() > CONTEXT_DROPOUT:
         context = torch.from_numpy(context_of(scene, regions, width // crops.STEP)).permute(0, 3, 1, 2)
 
-    plain = [at for at, one in enumerate(phrases) if one.text.isascii() and one.text.isalnum()]
-    taught = {}
-    if plain:
-        logits = teacher.reader.class_output(teacher.reader.fused_steps(local[plain], context[plain]))
-        taught = dict(zip(plain, logits.softmax(2).half(), strict=True))
-    return [
-        Example(local[at].half(), context[at].half(), one.text, is_turned[at], one.caseless, taught.get(at))
-        for at, one in enumerate(phrases)
-    ]
+    chances = teacher.reader.class_output(teacher.reader.fused_steps(local, context)).softmax(2)
+    readings, confidences = ctc.decode(chances.numpy(), teacher.reader.charset)
+    examples = []
+    for at, one in enumerate(phrases):
+        # What is nearly right teaches the most; what is far off is mostly illegible.
+        wrong_share = Levenshtein.normalized_distance(readings[at].lower(), one.text.lower())
+        is_telling = not is_turned[at] and wrong_share < 0.4 and (wrong_share > 0 or confidences[at] < 0.9)
+        taught = chances[at].half() if one.text.isascii() and one.text.isalnum() else None
+        maps = local[at].half(), context[at].half()
+        examples.append(Example(*maps, one.text, is_turned[at], one.caseless, 1 if is_telling else OTHER_ODDS, taught))
+    return examples
 
 
 def losses_of(examples: list[Example]) -> dict[str, Tensor]:
-    local, context, texts, turned, caseless, taught = zip(*examples, strict=True)
+    local, context, texts, turned, caseless, _, taught = zip(*examples, strict=True)
     maps = (torch.stack(part).float().contiguous(memory_format=torch.channels_last) for part in (local, context))
     steps = reader.fused_steps(*maps)
     logits, upside_down = reader.class_output(steps), reader.turn_output(steps.mean(1))[:, 0]
@@ -130,10 +121,10 @@ def losses_of(examples: list[Example]) -> dict[str, Tensor]:
 
 
 start, out, count, minutes, *data = sys.argv[1:]
-began, rng = time.monotonic(), np.random.default_rng(0)
+began, rng = time.monotonic(), np.random.default_rng()
 words = [f"assets/words/{name}" for name, times in LANGUAGES.items() for _ in range(times)]
 recipe = load_recipe("glass-fast-gpu", [f"pretrained={start}", f"assets.words={words}", "data_weights=[]"])
-recipe = replace(recipe, frozen=("detector", "reader.local"), learning_rate=7e-4, weight_decay=0.01, ema=0.99)
+recipe = replace(recipe, frozen=("detector", "reader.local"), learning_rate=6e-4, weight_decay=0.01, ema=0.99)
 renderer, real = Renderer(recipe.assets), [Shards.open(location).for_training() for location in data]
 teacher = placed(fold_norms(load_network(ModelFolder.find(start))), torch.device("cpu"))
 state = TrainingState(starting_network(Run.open(recipe, [], None, "start", out), False), recipe, torch.device("cpu"))
@@ -146,12 +137,15 @@ while sum(spans * len(examples) for spans, examples in by_spans.items()) < int(c
 print({spans: len(examples) for spans, examples in by_spans.items()}, f"crops in {time.monotonic() - began:.0f} s")
 
 seconds, began = 60 * float(minutes) - (time.monotonic() - began), time.monotonic()
+odds = {spans: np.array([one.odds for one in examples], float) for spans, examples in by_spans.items()}
 total = sum(spans * len(examples) for spans, examples in by_spans.items())
 while (progress := (time.monotonic() - began) / seconds) < 1:
     sums = defaultdict(float)
     for spans, examples in by_spans.items():
         share = spans * len(examples) / total
-        drawn = rng.integers(len(examples), size=max(2, round(share * SPANS_PER_STEP / spans)))
+        drawn = rng.choice(
+            len(examples), max(2, round(share * SPANS_PER_STEP / spans)), p=odds[spans] / odds[spans].sum()
+        )
         losses = losses_of([examples[at] for at in drawn])
         (share * sum(losses.values())).backward()
         sums |= {name: sums[name] + share * loss.item() for name, loss in losses.items()}

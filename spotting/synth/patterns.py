@@ -34,7 +34,19 @@ ADDRESSES = (
 )
 COMPOUNDS = ("W-W", "W-W", "W/W", "W's", "W’s", "l'W", "d’W", "W&W", "W+", "W9", "WW", "W®", "W™", "W—W", "W…", "W...")
 LOOSE_PUNCTUATION = (*"&&&%%--–—::/+=|•·?!*#@<>©§№×«»", "->", "...")
-KINDS = (NUMBERS, NUMBERS, NUMBERS, AMOUNTS, DATES, MEASURES, CODES, CODES, ADDRESSES, COMPOUNDS, LOOSE_PUNCTUATION)
+KINDS = (
+    NUMBERS,
+    NUMBERS,
+    NUMBERS,
+    AMOUNTS,
+    DATES,
+    MEASURES,
+    CODES,
+    CODES,
+    ADDRESSES,
+    COMPOUNDS,
+    *[LOOSE_PUNCTUATION] * 4,
+)
 DIGITS = ("9", "9", "9", "9", "9", "99")
 VALUES = (NUMBERS, NUMBERS, NUMBERS, DIGITS, DIGITS, AMOUNTS, AMOUNTS, DATES, CODES, MEASURES)
 

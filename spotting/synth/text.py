@@ -79,13 +79,13 @@ class Language:
             return self.word(rng) if kind < 0.95 else self.filled(rng, patterns.NUMBERS)
         if self.is_unspaced:
             return self._run(rng) if kind < 0.92 else self.filled(rng, patterns.NUMBERS)
-        if kind < 0.14:
+        if kind < 0.17:
             return self.filled(rng, pick(rng, patterns.KINDS), case)
-        if kind < 0.20:
+        if kind < 0.22:
             alphabet = self._letters if self.telling_letters else pick(rng, _ASCII_ALPHABETS)
             return case("".join(pick(rng, alphabet) for _ in range(int(rng.integers(2, 11)))))
         word = self.word(rng)
-        if kind < 0.26:
+        if kind < 0.27:
             # The halves of two words make a plausible name.
             other = self.word(rng)
             return case(word[: int(rng.integers(1, 6))] + other[len(other) // 2 :])
