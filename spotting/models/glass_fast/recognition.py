@@ -14,14 +14,14 @@ from spotting.models.dense import layout
 from spotting.models.glass_fast import columns, crops, priors
 from spotting.models.glass_fast.crops import CONTEXT_HEIGHT, CROP_HEIGHT, CROP_MARGINS, CROP_WIDTH, STEP
 from spotting.options import Options
-from spotting.text.scripts import CJK_MARK, MARKS, STACKED_MARK
+from spotting.text.scripts import CJK, CJK_MARK, MARKS, STACKED_MARK
 
 _MOST_SPANS = 16  # in one call of a reader; more would not fit a core's cache
 _SURE_OF_DIRECTION = 1.5
 # The detector knows the way up of Chinese, Japanese and Korean less well than it thinks.
 _MOST_CERTAINTY = {"reader": 3.0, "cjk_reader": 0.5}
-_PHRASE_ASPECT = 6.0  # for each span, once a crop needs several
 _MAY_BE_A_COLUMN, _SURE_OF_A_COLUMN, _COLUMN_GUESSES = 0.4, 0.8, 3
+_SAMPLE, _SURELY_CJK = 6, 0.35  # long strips that tell a page's script, and the worth of a reading
 _NEAR_GAP = 0.25  # in word heights
 
 
@@ -65,21 +65,43 @@ class Recognizer:
 
     def read(self, strips: Strips) -> tuple[list[Reading], np.ndarray]:
         """Each strip's reading, and whether that is of the strip turned upside down."""
-        readings, is_turned = self._both_ways("reader", strips)
         if STACKED_MARK not in self.config.charset:
-            return readings, is_turned
-        is_stacked = np.array([reading.text.count(STACKED_MARK) > len(reading.text) / 2 for reading in readings])
-        routed = np.flatnonzero(np.array([CJK_MARK in reading.text for reading in readings]) & ~is_stacked)
-        if len(routed) and self.config.cjk_charset:
-            others, is_turned[routed] = self._both_ways("cjk_reader", strips[routed])
-            for index, other in zip(routed.tolist(), others, strict=True):
-                readings[index] = other
+            return self._both_ways("reader", strips)
+        readings, is_turned = self._by_script(strips)
         for index, (reading, region) in enumerate(zip(readings, strips.regions, strict=True)):
-            if is_stacked[index] or (_worth(reading) < _MAY_BE_A_COLUMN and columns.is_vertical(region)):
+            if _is_stacked(reading) or (_worth(reading) < _MAY_BE_A_COLUMN and columns.is_vertical(region)):
                 column = columns.downwards(outlines.turned(region[None])[0] if is_turned[index] else region)
                 stacked = self._column(column)
-                if is_stacked[index] or _worth(stacked) > max(_worth(reading), _MAY_BE_A_COLUMN):
+                if _is_stacked(reading) or _worth(stacked) > max(_worth(reading), _MAY_BE_A_COLUMN):
                     readings[index], is_turned[index] = stacked, not np.array_equal(column, region)
+        return readings, is_turned
+
+    def _by_script(self, strips: Strips) -> tuple[list[Reading], np.ndarray]:
+        """The reader of alphabets says which strips are the CJK reader's. On a CJK page, a few tell for all."""
+        count = len(strips.regions)
+        readings, is_turned = [Reading((), 0.0, 0.0)] * count, np.zeros(count, bool)
+
+        def read(stage: str, chosen: np.ndarray) -> None:
+            found, is_turned[chosen] = self._both_ways(stage, strips[chosen])
+            for index, reading in zip(chosen.tolist(), found, strict=True):
+                readings[index] = reading
+
+        def marked(chosen: np.ndarray) -> np.ndarray:
+            return chosen[np.array([_is_cjk(readings[index]) for index in chosen], bool)]
+
+        everything = np.arange(count)
+        if not self.config.cjk_charset:
+            read("reader", everything)
+            return readings, is_turned
+        long = np.flatnonzero(crops.spans_of(strips.regions) > 1)
+        sample = long[:: len(long) // _SAMPLE + 1] if len(long) > 2 * _SAMPLE else long[:0]
+        read("reader", sample)
+        is_cjk_page = len(marked(sample)) > 0.7 * len(sample)
+        presumed = np.setdiff1d(long, sample) if is_cjk_page else long[:0]
+        read("cjk_reader", presumed)
+        settled = [at for at in presumed if CJK.search(readings[at].text) and _worth(readings[at]) > _SURELY_CJK]
+        read("reader", np.setdiff1d(everything, [*sample, *settled]))
+        read("cjk_reader", marked(everything))
         return readings, is_turned
 
     def _both_ways(self, stage: str, strips: Strips) -> tuple[list[Reading], np.ndarray]:
@@ -88,7 +110,10 @@ class Recognizer:
         upside_down = np.array([reading.upside_down for reading in readings])
         certainty = np.minimum(strips.certainty, _MOST_CERTAINTY[stage])
         doubtful = np.flatnonzero(certainty - upside_down < _SURE_OF_DIRECTION)
-        if stage == "reader" and self.config.cjk_charset:
+        if stage == "cjk_reader":
+            # Its characters are not legible upside down.
+            doubtful = doubtful[np.array([_worth(readings[index]) < _SURELY_CJK for index in doubtful], bool)]
+        elif self.config.cjk_charset:
             doubtful = doubtful[np.array([CJK_MARK not in readings[index].text for index in doubtful], bool)]
         for index, other in zip(doubtful, self._read(stage, strips[doubtful].turned()), strict=True):
             evidence = certainty[index] + (other.upside_down - upside_down[index]) / 2
@@ -99,19 +124,17 @@ class Recognizer:
     def _read(self, stage: str, strips: Strips) -> list[Reading]:
         if not len(strips.regions):
             return []
-        aspect = crops.span_aspect(self.config.charset_of(stage))
-        spans = crops.spans_of(strips.regions, aspect)
-        spans = np.where(spans > 1, crops.spans_of(strips.regions, min(aspect, _PHRASE_ASPECT)), spans)
+        widths = crops.widths_to_read(strips.regions, crops.span_aspect(self.config.charset_of(stage)))
         regions, readings = outlines.grown(strips.regions, CROP_MARGINS), dict[int, Reading]()
-        for count in set(spans.tolist()):
-            for members in batched(np.flatnonzero(spans == count).tolist(), _MOST_SPANS // count):
-                group, width = np.array(members), count * CROP_WIDTH
+        for width in set(widths.tolist()):
+            for members in batched(np.flatnonzero(widths == width).tolist(), _MOST_SPANS * CROP_WIDTH // width):
+                group = np.array(members)
                 cuts = straightened(self.image, regions[group], CROP_HEIGHT, width)
                 context = self._context(strips[group], width // STEP) if stage == "reader" else None
                 readings |= dict(
                     zip(members, self._run(stage, cuts, context, strips[group].at_gaps(width // STEP)), strict=True)
                 )
-        return [readings[index] for index in range(len(spans))]
+        return [readings[index] for index in range(len(widths))]
 
     def _context(self, strips: Strips, steps: int) -> Picture | None:
         """(N, 4, steps, channels): the detector's features along each strip. Strips are in order of their views."""
@@ -145,6 +168,14 @@ class Recognizer:
             if _worth(best) > _SURE_OF_A_COLUMN:
                 break
         return best
+
+
+def _is_stacked(reading: Reading) -> bool:
+    return reading.text.count(STACKED_MARK) > len(reading.text) / 2
+
+
+def _is_cjk(reading: Reading) -> bool:
+    return CJK_MARK in reading.text and not _is_stacked(reading)
 
 
 def _worth(reading: Reading) -> float:

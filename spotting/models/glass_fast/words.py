@@ -16,6 +16,7 @@ from spotting.models.dense.search import View
 from spotting.models.glass_fast.crops import CROP_MARGINS
 from spotting.models.glass_fast.recognition import Recognizer, Strips
 from spotting.models.word_targets import owners_of
+from spotting.text.scripts import UNSPACED
 from spotting.text.shapes import reads_shapes
 
 # In word heights.
@@ -66,7 +67,8 @@ def read_words(recognizer: Recognizer, candidates: Candidates) -> list[Part]:
     parts = _read_groups(recognizer, strips, groups)
     # A phrase's crop fits each word less well than its own does.
     in_phrases = {index for group in groups if len(group) > 1 for index in group}
-    unsure = sorted({index for part in parts if part.confidence < _SURE for index in part.members} & in_phrases)
+    doubtful = (part for part in parts if part.confidence < _SURE and not UNSPACED.search(part.text))
+    unsure = sorted({index for part in doubtful for index in part.members} & in_phrases)
     for index, alone in _by_member(_read_groups(recognizer, strips, [[index] for index in unsure])).items():
         together = [part for part in parts if index in part.members]
         is_own = all(part.members == [index] for part in together)
