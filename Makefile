@@ -26,8 +26,10 @@ venv:
 demo: setup
 	$(BIN)/spot demo
 
+# Two processes: an idle Ray driver slows PyTorch's threads, and the library's tests need none.
 test: setup
-	$(BIN)/pytest --quiet
+	$(BIN)/pytest --quiet tests/spotting
+	$(BIN)/pytest --quiet --ignore tests/spotting
 
 test-long: setup
 	$(BIN)/pytest --quiet -m long
