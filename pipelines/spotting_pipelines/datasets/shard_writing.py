@@ -145,7 +145,8 @@ def _conclude(
         "rejected_images": len(rejected["image"]),
         "rejected_labels": len(rejected["label"]),
     }
-    kept = {"image": manifest["images"], "label": manifest["words"] + manifest["ignored_words"]}
+    # Labels first: where they cost their images, theirs is the reason to give.
+    kept = {"label": manifest["words"] + manifest["ignored_words"], "image": manifest["images"]}
     for kind in kept:
         if complaint := _mostly_rejected(rejected[kind], kept[kind]):
             _discard(out, manifest["files"])

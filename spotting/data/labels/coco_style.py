@@ -39,7 +39,7 @@ def read(source: Source, parse: Callable[[Annotation], Label], names_are_ids: bo
             except LabelError as error:
                 yield Reject("image", name, None, str(error))
                 continue
-            split = split_named(image.get("set") or "") or split_named(file.relative) or "train"
+            split = split_named(str(image.get("set"))) or split_named(file.relative) or "train"
             # As text, a million waiting annotations take a fifth of the memory.
             labels = partial(_parse, parse, entry.path, json.dumps(annotations.pop(_id(image["id"]), [])))
             size = (image["width"], image["height"]) if image.get("width") and image.get("height") else None
@@ -65,8 +65,9 @@ def _load(location: str) -> tuple[list[dict[str, Any]], dict[str, list[Annotatio
         by_image = defaultdict(list)
         for annotation in listed or ():
             by_image[_id(annotation["image_id"])].append(annotation)
-        if not all(isinstance(image["file_name"], str) and "id" in image for image in images):
-            raise KeyError("id")
+        for number, image in enumerate(images, 1):
+            if not isinstance(image.get("file_name"), str) or "id" not in image:
+                raise ValueError(f"image {number} lacks its id or its file_name")
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise SpotError(
             f"{location}: not this dataset's JSON ({error!r}); name the right file with --labels"

@@ -49,7 +49,7 @@ _ASPECT_TOLERANCE = 0.01
 
 
 def rows(format: str, items: list[Item]) -> Iterator[Row | Reject]:
-    """Each item gives a row, with a reject for each bad label, or else one reject."""
+    """Each item gives a row or a reject of its image, and a reject for each bad label."""
     for item in items:
         try:
             parsed = list(item.labels())
@@ -59,7 +59,11 @@ def rows(format: str, items: list[Item]) -> Iterator[Row | Reject]:
             yield Reject("image", item.image.path, None, str(error))
             continue
         labels = [replace(label, ignore=True) if _is_astray(label, size) else label for label in labels]
-        yield shard_row(files.printable(item.image.relative), format, item.split, content, labels, size)
+        if parsed and not labels:
+            # Kept, it would be learned and scored as a picture without text.
+            yield Reject("image", item.image.path, None, "all of its labels were rejected")
+        else:
+            yield shard_row(files.printable(item.image.relative), format, item.split, content, labels, size)
         yield from (reject for reject in parsed if isinstance(reject, Reject))
 
 

@@ -34,9 +34,17 @@ def read(source: Source, parse: Parser, extensions: str = "txt") -> Iterator[Ite
             yield Reject("image", image.path, None, reasons[image.relative])
 
 
+def _comma_lines(location: str) -> list[tuple[int, str]]:
+    """The text runs to the line's end, so a spreadsheet's empty last column would become a part of every word."""
+    lines = numbered_lines(location)
+    if len(lines) > 2 and all(line.endswith(",") for _, line in lines):
+        raise LabelError("every line of its label file ends with a comma; remove the empty last column")
+    return lines
+
+
 def icdar(location: str) -> Iterator[Label | Reject]:
     """`x1,y1,...,x4,y4,text`, or with more points."""
-    return parse_each(_icdar_line, location, numbered_lines(location))
+    return parse_each(_icdar_line, location, _comma_lines(location))
 
 
 def _icdar_line(line: str) -> Label:
@@ -66,7 +74,7 @@ def _icdar2013_line(line: str) -> Label:
 
 def mlt(location: str) -> Iterator[Label | Reject]:
     """`x1,y1,...,x4,y4,script,text`."""
-    return parse_each(_mlt_line, location, numbered_lines(location))
+    return parse_each(_mlt_line, location, _comma_lines(location))
 
 
 def _mlt_line(line: str) -> Label:
@@ -121,7 +129,7 @@ def _total_text_row(row: np.ndarray) -> Label:
 def ctw1500(location: str) -> Iterator[Label | Reject]:
     """Training labels are XML; test labels are lines of 14 points and `####text`."""
     if files.extension(location) != "xml":
-        return parse_each(_ctw1500_line, location, numbered_lines(location))
+        return parse_each(_ctw1500_line, location, _comma_lines(location))
     try:
         boxes = ElementTree.fromstring(read_text(location)).findall("*/*")
     except ElementTree.ParseError as error:

@@ -455,3 +455,25 @@ def test_archives_stay_inside_their_folder_and_damage_is_named(tmp_path):
 def test_the_real_samples(shared_data, format, images, labels):
     rows = list(formats.rows(format, list(formats.READERS[format](Source(str(shared_data / format))))))
     assert (len(rows), sum(len(row["words"]) for row in rows)) == (images, labels)
+
+
+@pytest.mark.parametrize("line", [LINE.replace(",", ";") + ";a", LINE.replace(",", "\t") + "\ta"])
+def test_an_image_with_only_bad_labels_is_not_taken_to_be_without_text(read, line):
+    rows, rejects = read("icdar", {"a.jpg": None, "a.txt": line, "blank.jpg": None, "blank.txt": ""})
+    assert list(rows) == ["blank.jpg"]
+    assert rejects == ["all of its labels were rejected", "a polygon needs four points or more"]
+
+
+def test_a_coco_image_without_a_name_is_pointed_out(read):
+    images = [{"id": 1, "file_name": "a.jpg"}, {"id": 2, "file_name": None}]
+    with pytest.raises(SpotError, match="image 2 lacks its id or its file_name"):
+        read("curved-synthtext", {"a.jpg": None, "l.json": {"images": images}})
+
+
+@pytest.mark.parametrize(("format", "before"), [("icdar", ""), ("mlt", "Latin,"), ("ctw1500", "####")])
+def test_an_empty_last_column_is_not_learned_as_commas(read, format, before):
+    line = f"{LINE},{before}so"
+    contents = {"a.jpg": None, "a.txt": f"{line},\n" * 3, "b.jpg": None, "b.txt": f"{line},\n{line},\n{line}"}
+    rows, [reason] = read(format, contents)
+    assert list(rows) == ["b.jpg"] and "empty last column" in reason
+    assert [text for text, _ in words(rows["b.jpg"])] == ["so,", "so,", "so"]
