@@ -1,6 +1,7 @@
 """Any tool's predictions, matched to the images of a split."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 
 from spotting.data.labels.items import MALFORMED, numbered_lines, reason_for, word
@@ -78,4 +79,6 @@ def _prediction(stored: Row) -> Row:
     polygon = stored.get("polygon")
     if polygon is not None:
         polygon = checked_numbers(polygon).reshape(-1, 2).tolist()
-    return {"text": word(stored["text"], None).text, "score": float(stored.get("score") or 0), "polygon": polygon}
+    if not math.isfinite(score := float(stored.get("score") or 0)):
+        raise LabelError("a score is not a finite number")
+    return {"text": word(stored["text"], None).text, "score": score, "polygon": polygon}

@@ -68,3 +68,9 @@ def test_a_refusal_says_what_to_type(tmp_path, options, advice):
     write_shards(tmp_path, train=20)
     with pytest.raises(SpotError, match=re.escape(advice.format(tmp_path))):
         evaluate(str(tmp_path), **options)
+
+
+def test_a_prediction_whose_score_is_not_a_number_is_named_by_its_line(tmp_path):
+    location = json_lines(tmp_path / "p.jsonl", {"path": "a.jpg", "words": [{"text": "a", "score": np.nan}]})
+    with pytest.raises(SpotError, match="line 1: a score is not a finite number"):
+        predictions_for(["a.jpg"], location)
