@@ -54,7 +54,10 @@ def test_the_full_distribution_runs_the_demo(install):
 @pytest.mark.long
 def test_the_slim_distribution_reads_and_says_what_else_to_install(install, tmp_path):
     run = install(SLIM)
-    size = sum(path.stat().st_size for path in (tmp_path / "venv/lib").rglob("*") if path.is_file())
+    # What the install adds: an empty environment has pip already.
+    [packages] = (tmp_path / "venv/lib").glob("*/site-packages")
+    added = (path for path in packages.rglob("*") if not path.is_relative_to(packages / "pip"))
+    size = sum(path.stat().st_size for path in added if path.is_file())
     assert size < 600e6
     assert not {"torch", "ray", "mlflow"} & set(run("pip", "list").stdout.split())
     assert list((tmp_path / "venv").rglob("spotting_slim-*/**/NOTICE"))
