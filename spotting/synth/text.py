@@ -1,5 +1,6 @@
 """What the rendered words say."""
 
+import re
 import string
 import unicodedata
 from collections import Counter
@@ -27,6 +28,7 @@ _ASCII_ALPHABETS = (
     _PRINTABLE,
 )
 _INVENTED_WORDS = 4000
+_CSV_COUNT = re.compile(r"[^\d\t,;]+[,;] ?\d+$")
 _UNREAD_LETTERS = ((0x5D0, 0x5EB), (0x628, 0x63B), (0x915, 0x939), (0xE01, 0xE2F))  # Hebrew, Arabic, Hindi, Thai
 _NO_TONOS = str.maketrans("ΆΈΉΊΌΎΏ", "ΑΕΗΙΟΥΩ")
 
@@ -166,11 +168,15 @@ def _lists_at(location: str) -> list[str]:
 
 def _load(location: str) -> Language:
     try:
-        language = Language(files.read_bytes(location).decode("utf-8-sig"))
+        text = files.read_bytes(location).decode("utf-8-sig")
+        language = Language(text)
     except (OSError, UnicodeDecodeError) as error:
         raise SpotError(f"{location}: cannot be read as a UTF-8 word list ({error})") from error
     except SpotError as error:
         raise SpotError(f"{location}: {error}") from error
     if not language.words:
         raise SpotError(f"{location}: holds no words")
+    lines = text.strip().splitlines()
+    if len(counted := list(filter(_CSV_COUNT.match, lines))) > len(lines) / 2:
+        raise SpotError(f"{location}: most lines are like {counted[0][:30]!r}; put a tab between a word and its count")
     return language

@@ -15,7 +15,7 @@ from spotting.synth.assets import Assets
 from spotting.synth.fonts import SMALL_EM, Font, glyph
 from spotting.synth.pack import pack_backgrounds, pack_fonts
 from spotting.synth.renderer import Renderer
-from spotting.synth.text import built_in
+from spotting.synth.text import Vocabulary, built_in
 from spotting.synth.typeset import Typesetter, bent
 from spotting.text import scripts
 
@@ -127,3 +127,12 @@ def test_every_script_is_rendered_for_a_model_that_reads_them():
     assert all(
         len(set(text) & set(letters) - set(scripts.PRINTABLE_ASCII)) > 20 for letters in scripts.LETTERS.values()
     )
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_a_word_list_saved_as_csv_is_refused_and_a_list_of_prices_is_not(tmp_path, separator):
+    (path := tmp_path / "words.txt").write_text(f"cafe{separator}1200\nexit{separator}7\n")
+    with pytest.raises(SpotError, match="put a tab between"):
+        Vocabulary([str(path)])
+    path.write_text("1,250\n$3,99\n€4,50\n", "utf-8")
+    assert Vocabulary([str(path)]).language(np.random.default_rng(0)).words == ["1,250", "$3,99", "€4,50"]
