@@ -5,12 +5,17 @@ import numpy as np
 from spotting.text.scripts import UNSPACED
 
 _DETECTOR_SAY = 0.3  # the power of the detector's score
-_UNSPACED_WORD, _LONGEST_WORD = 2, 20  # characters
+_SHORT_WORD, _LONGEST_WORD = 2, 20  # characters
 
 
 def as_a_word(confidence: float, text: str) -> tuple[float, int]:
-    """The reader's confidence, and a length. An address or a run without spaces counts as a word's worth of it."""
-    share = min(1.0, _UNSPACED_WORD / max(len(UNSPACED.findall(text)), 1), _LONGEST_WORD / max(len(text), 1))
+    """The reader's confidence, and a length, as for a word.
+
+    A run without spaces is a short word for each of its characters, and an address counts as a long word's worth of it.
+    """
+    if (unspaced := len(UNSPACED.findall(text))) > 1:
+        return confidence ** (1 / unspaced), _SHORT_WORD
+    share = min(1.0, _LONGEST_WORD / max(len(text), 1))
     return confidence**share, round(len(text) * share)
 
 

@@ -12,14 +12,13 @@ import cv2
 import numpy as np
 
 from spotting.geometry.boxes import upright
-from spotting.geometry.outlines import RIBS, corners, from_quads, sizes, to_polygons
+from spotting.geometry.outlines import RIBS, corners, from_quads, to_polygons
 from spotting.models.dense import layout
 from spotting.models.dense.layout import CELL
 from spotting.results import Word
 
 _CORE_LOGIT = -0.5
-_LEAST_PEAK, _LEAST_LONE_PEAK = 0.75, 0.55  # the detector is less sure of a lone character
-_LONE_ASPECT = 1.2
+_LEAST_PEAK = 0.55
 _LEAST_BOW = 0.12  # in word heights; a word that bends less is straight
 _UPRIGHT = 4.0  # logit
 _POWERS = np.arange(4)
@@ -87,9 +86,7 @@ def find_outlines(fields: np.ndarray) -> Found:
     boxes = cells[rows // 2, columns // 2, rows % 2, columns % 2].astype(np.float64)
     cores = _Cores(labels[places] - 1, 1 / (1 + np.exp(-boxes[:, layout.CORE])))
     found = _fit(cores, (columns + 0.5 + 1j * (rows + 0.5)) * CELL, boxes)
-    lengths, heights = sizes(found.outlines)
-    least = np.where(lengths < _LONE_ASPECT * heights, _LEAST_LONE_PEAK, _LEAST_PEAK)
-    return found[cores.largest(cores.chances) > least]
+    return found[cores.largest(cores.chances) > _LEAST_PEAK]
 
 
 class _Frames(NamedTuple):

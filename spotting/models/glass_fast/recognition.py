@@ -20,8 +20,8 @@ _MOST_SPANS = 16  # in one call of a reader; more would not fit a core's cache
 _SURE_OF_DIRECTION = 1.5
 # The detector knows the way up of Chinese, Japanese and Korean less well than it thinks.
 _MOST_CERTAINTY = {"reader": 3.0, "cjk_reader": 0.5}
-_MAY_BE_A_COLUMN, _SURE_OF_A_COLUMN, _COLUMN_GUESSES = 0.4, 0.8, 3
-_SAMPLE, _SURELY_CJK = 6, 0.35  # long strips that tell a page's script, and the worth of a reading
+_MAY_BE_A_COLUMN, _SURE_OF_A_COLUMN, _COLUMN_GUESSES = 0.45, 0.85, 3
+_SAMPLE, _SURELY_CJK = 6, 0.6  # long strips that tell a page's script, and the worth of a reading
 _NEAR_GAP = 0.25  # in word heights
 
 
