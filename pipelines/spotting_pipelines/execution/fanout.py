@@ -4,7 +4,6 @@ Ray's own retries would run a crashing image again and again, and not say which 
 """
 
 import pickle
-import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,6 +24,7 @@ __all__ = ["Spotters", "in_tasks", "one_pass", "with_spotters"]
 
 _MAX_FAILED_STARTS = 3
 _LISTED_AT_ONCE = 12  # fewer payloads than this are not worth a stream's two processes
+_RELAY_POLL_SECONDS = 0.05
 _GROUP_SIZE = 4  # payloads in one message to the relay
 
 
@@ -98,12 +98,14 @@ class _Source:
             """An empty group ends the stream."""
             while not is_over.is_set():
                 try:
-                    relay.put(group, timeout=0.5)
+                    # A put that times out sends its group for nothing, and the queue's process keeps it.
+                    if relay.full():
+                        is_over.wait(_RELAY_POLL_SECONDS)
+                        continue
+                    relay.put(group)
                     if not group:
                         return
                     group = self._pickled(self._take(_GROUP_SIZE))
-                except queue.Full:
-                    continue
                 except Exception as error:
                     faults.append(error)
                     group = []
