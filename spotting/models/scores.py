@@ -5,7 +5,7 @@ import numpy as np
 from spotting.text.scripts import UNSPACED
 
 _DETECTOR_SAY = 0.3  # the power of the detector's score
-_SHORT_WORD, _LONGEST_WORD = 2, 20  # characters
+_SHORT_WORD, _LONG_WORD, LONGEST_WORD = 2, 12, 20  # characters
 
 
 def as_a_word(confidence: float, text: str) -> tuple[float, int]:
@@ -15,8 +15,9 @@ def as_a_word(confidence: float, text: str) -> tuple[float, int]:
     """
     if (unspaced := len(UNSPACED.findall(text))) > 1:
         return confidence ** (1 / unspaced), _SHORT_WORD
-    share = min(1.0, _LONGEST_WORD / max(len(text), 1))
-    return confidence**share, round(len(text) * share)
+    if len(text) > LONGEST_WORD:
+        return confidence ** (_LONG_WORD / len(text)), _LONG_WORD
+    return confidence, len(text)
 
 
 def raw_scores(confidence: np.ndarray, detected: np.ndarray) -> np.ndarray:

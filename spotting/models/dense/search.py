@@ -21,6 +21,7 @@ from spotting.models.dense import layout
 from spotting.models.dense.close_ups import LEEWAY, CloseUps
 from spotting.models.dense.fine_patterns import without_fine_patterns
 from spotting.models.dense.outlining import Found, find_outlines
+from spotting.models.scores import LONGEST_WORD
 from spotting.options import Options
 from spotting.results import Word
 
@@ -104,13 +105,18 @@ def merged(views: list[list[Word]]) -> list[Word]:
     ranked = [(number, word) for number, words in enumerate(views) for word in words]
     if sum(map(bool, views)) < 2:
         return [word for _, word in ranked]
-    ranked.sort(key=lambda pair: -pair[1].score * len(pair[1].text) ** _LENGTH_SAY)
+    ranked.sort(key=lambda pair: _preference(pair[1]), reverse=True)
     places, kept = shapes([np.array(word.polygon) for _, word in ranked]), np.ones(len(ranked), bool)
     for better, worse in sorted(shapely.STRtree(places).query(places).T.tolist()):
         if better < worse and kept[better] and ranked[better][0] != ranked[worse][0]:
             first, second = places[better], places[worse]
             kept[worse] &= first.intersection(second).area < 0.5 * min(first.area, second.area)
     return [word for (_, word), stays in zip(ranked, kept, strict=True) if stays]
+
+
+def _preference(word: Word) -> tuple[bool, float]:
+    """A closer view may hold only a part of an address, and read that part better than the whole."""
+    return len(word.text) > LONGEST_WORD, word.score * len(word.text) ** _LENGTH_SAY
 
 
 def _detect(engine: Engine, picture: Picture) -> list[Any]:
