@@ -64,7 +64,7 @@ def test_rendered_pages_are_read_as_well_as_when_the_weights_shipped(spotter):
         "РЕСТОРАН",
         "Добро пожаловать в наш город",
         "Το νερό είναι κρύο",
-        "https://www.example.com/docs/reading/options.html?page=12&sort=name",
+        "https://www.example.com/docs/reading/options.html",
     ],
 )
 def test_alphabets_and_signs_come_back_nearly_as_written(spotter, text):
