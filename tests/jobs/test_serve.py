@@ -221,6 +221,7 @@ def test_python_read_score_pyfunc_and_http_give_the_same_words(service, spotter,
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_promotion_and_rollback_go_live_under_load_with_no_failed_request(registered):
     folder, run = registered
     assert "no evidence" in run("promote", "signs/1", status=1)
