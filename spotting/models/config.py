@@ -26,6 +26,10 @@ class ModelConfig:
     """Weights that turn glass-fast's raw scores into chances. See `spotting.models.scores`."""
     max_pixels: int = 2_200_000
     """The coarse view of a larger image is about this size."""
+    coarse_scale: float = optional(0.9)
+    """Of that view, for an image of a megapixel or more. A detector that knows small text needs less."""
+    narrow_aspect: float = optional(0.0)
+    """glass-fast reads words up to this many times as long as high at half the width, if it has learned to."""
     max_length: int = optional(25)
     """The longest text of every architecture but glass-fast, which has no limit. MANGO's L."""
     grid: int = optional(60)
@@ -47,8 +51,8 @@ class ModelConfig:
             raise SpotError('a cjk_charset needs glass-fast, with charset = "<alphabets>"')
         if not self.charset or len(set(self.charset)) < len(self.charset):
             raise SpotError("a model's charset must hold characters, each once")
-        if min(self.width, self.max_pixels, self.max_length, self.grid) <= 0:
-            raise SpotError("a model's width, max_pixels, max_length and grid must be over 0")
+        if min(self.width, self.max_pixels, self.coarse_scale, self.max_length, self.grid) <= 0:
+            raise SpotError("a model's width, max_pixels, coarse_scale, max_length and grid must be over 0")
         is_ablated = (self.features, self.angle_loss, self.true_boxes) != ("fused", "sine-squared", False)
         if is_ablated and self.architecture != "glass-r50":
             raise SpotError(f"features, angle_loss and true_boxes are glass-r50's, not {self.architecture}'s")

@@ -120,7 +120,7 @@ def _view(scene: Scene, rng: np.random.Generator, recipe: Recipe, angle: float) 
     size, extent = recipe.image_size, np.array(scene.image.shape[1::-1], np.float64)
     legible = [label.polygon for label in scene.labels if not label.ignore and label.polygon is not None]
 
-    zoom = log_uniform(rng, 0.65, 1.6) if rng.random() < 0.85 else log_uniform(rng, 1.6, 4)
+    zoom = log_uniform(rng, 0.72 * recipe.model.coarse_scale, 1.6) if rng.random() < 0.85 else log_uniform(rng, 1.6, 4)
     scale = recipe.model.search_scale(*scene.image.shape[1::-1]) * zoom
     centre = rng.uniform(0.1, 0.9, 2) * extent
     if legible and rng.random() < 0.75:

@@ -5,6 +5,7 @@ how high, even where it is too small to outline. What seemed small is then viewe
 from further away.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +27,7 @@ from spotting.options import Options
 from spotting.results import Word
 
 _TILE, _TILE_MARGIN = 2560, 256
-_COARSE_VIEW = 0.9  # most of the time goes here, but a smaller one loses small words in photographs
+_COARSE_VIEW, _COARSE_PIXELS = 0.9, 400_000  # the scale for a small image, and up to what size of view
 _LEAST_SCALE = 0.25  # at which the smallest legible text still leaves a hint
 _SCREEN_SCALE, _SCREEN_PIXELS = 0.5, 3_700_000  # at which a lone small word on a 5K screen does
 _LARGE, _DISTANCE = 72.0, 0.4  # a word height in a view, and how much smaller the next view is
@@ -49,8 +50,15 @@ def coarse_view(engine: Engine, config: ModelConfig, image: Picture, options: Op
     height, width = image.shape[:2]
     if options.size:
         return view_at(engine, image, options.size / max(width, height))
-    least = np.clip((_SCREEN_PIXELS / (width * height)) ** 0.5, _LEAST_SCALE, _SCREEN_SCALE)
-    return view_at(engine, image, max(_COARSE_VIEW * config.search_scale(width, height), float(least)))
+    return view_at(engine, image, _coarse_scale(config, width, height))
+
+
+def _coarse_scale(config: ModelConfig, width: int, height: int) -> float:
+    def to_pixels(pixels: int, least: float, most: float) -> float:
+        return max(min(math.sqrt(pixels / (width * height)), most), least)
+
+    usual = to_pixels(_COARSE_PIXELS, config.coarse_scale, _COARSE_VIEW) * config.search_scale(width, height)
+    return max(usual, to_pixels(_SCREEN_PIXELS, _LEAST_SCALE, _SCREEN_SCALE))
 
 
 def all_views(engine: Engine, image: Picture, first: View, fields: np.ndarray) -> Iterator[View]:

@@ -20,6 +20,7 @@ CONTEXT_DROPOUT = 0.3
 class GlassFastNetwork(Network):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
+        self._has_narrow_crops = config.narrow_aspect > 0
         self.detector = Detector(config)
         self.reader = Reader(config, config.charset)
         if config.cjk_charset:
@@ -38,7 +39,7 @@ class GlassFastNetwork(Network):
         fields, context = (part.permute(0, 2, 3, 1) for part in maps)
         found = losses.detection(fields, batch)
         if "reader" in readers:
-            samples = sample_words(batch, "words", self.reader.charset, words, rng)
+            samples = sample_words(batch, "words", self.reader.charset, words, rng, self._has_narrow_crops)
             found |= _summed(samples, [self._fused_losses(images, context, sample, rng) for sample in samples])
         else:
             found["core"] = found["core"] + 0 * context.mean()

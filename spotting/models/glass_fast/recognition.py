@@ -124,7 +124,8 @@ class Recognizer:
     def _read(self, stage: str, strips: Strips) -> list[Reading]:
         if not len(strips.regions):
             return []
-        widths = crops.widths_to_read(strips.regions, crops.span_aspect(self.config.charset_of(stage)))
+        narrow_aspect = self.config.narrow_aspect if stage == "reader" else 0
+        widths = crops.widths_to_read(strips.regions, crops.span_aspect(self.config.charset_of(stage)), narrow_aspect)
         regions, readings = outlines.grown(strips.regions, CROP_MARGINS), dict[int, Reading]()
         for width in set(widths.tolist()):
             for members in batched(np.flatnonzero(widths == width).tolist(), _MOST_SPANS * CROP_WIDTH // width):

@@ -10,6 +10,7 @@ from spotting.models.glass_fast import crops
 from spotting.models.glass_fast.phrases import TURNED_SHARE
 
 _FEWEST = 4  # batch norm needs several
+_NARROW_SHARE = 0.25
 _WIDE_SHARE, _WIDE_SPANS = 0.375, (2, 3, 4, 6, 8, 12, crops.MAX_SPANS)
 _MOST_REPEATS = 2  # of a wide crop, at full weight
 
@@ -40,9 +41,9 @@ class WordBatch:
 
 
 def sample_words(
-    batch: dict[str, Tensor], prefix: str, charset: str, words: int, rng: np.random.Generator
+    batch: dict[str, Tensor], prefix: str, charset: str, words: int, rng: np.random.Generator, narrow: bool = False
 ) -> list[WordBatch]:
-    """Crops of one span and crops of one greater width, as far as there are such words, with `words` spans in all.
+    """Crops of one span, of one greater width and, if `narrow`, of half a span, with about `words` spans in all.
 
     Words are repeated to fill each part, so that shapes stay few.
     """
@@ -53,20 +54,25 @@ def sample_words(
         regions, classes = np.zeros((1, 2, outlines.RIBS, 2), np.float32), np.zeros((1, 1), np.int32)
         owners, lengths, caseless = np.zeros(1, np.int64), np.zeros(1, np.int32), np.zeros(1, bool)
     needed = np.divide(*outlines.sizes(regions)) / crops.span_aspect(charset)
-    is_wide = ~crops.suits(needed, 1)
-    shares = {} if is_wide.all() else {1: 1 - _WIDE_SHARE}
+    is_wide, is_narrow = ~crops.suits(needed, 1), needed * crops.MAX_ASPECT <= crops.NARROW_ASPECT
+    parts: list[tuple[float, float, np.ndarray]] = []  # spans, share of the step, and which words suit
+    if not is_wide.all():
+        parts.append((1, 1 - _WIDE_SHARE - _NARROW_SHARE * narrow, ~is_wide))
+    if narrow and is_narrow.any():
+        parts.append((0.5, _NARROW_SHARE, is_narrow))
     if is_wide.any():
         drawn = min(rng.choice(needed[is_wide]) * rng.uniform(1, 1.5), crops.MAX_SPANS)
-        shares[min(spans for spans in _WIDE_SPANS if spans >= drawn)] = _WIDE_SHARE
+        several = min(spans for spans in _WIDE_SPANS if spans >= drawn)
+        parts.append((several, _WIDE_SHARE, crops.suits(needed, several)))
 
     samples = []
-    for spans, share in shares.items():
-        suitable = np.flatnonzero(crops.suits(needed, spans))
-        chosen = np.resize(rng.permutation(suitable), max(_FEWEST, int(words * share) // spans))
+    for spans, share, suits in parts:
+        suitable = np.flatnonzero(suits)
+        chosen = np.resize(rng.permutation(suitable), max(_FEWEST, int(words * share / max(spans, 1))))
         placed = outlines.misplaced(regions[chosen], crops.CROP_MARGINS, rng)
         turned = rng.random(len(chosen)) < TURNED_SHARE
         placed[turned] = outlines.turned(placed[turned])
         transcripts = Transcripts(classes[chosen], lengths[chosen], turned, caseless[chosen])
         weight = share * min(1.0, _MOST_REPEATS * len(suitable) / len(chosen)) if spans > 1 else share
-        samples.append(WordBatch(placed, owners[chosen], spans * crops.CROP_WIDTH, transcripts, weight))
+        samples.append(WordBatch(placed, owners[chosen], int(spans * crops.CROP_WIDTH), transcripts, weight))
     return samples
