@@ -30,6 +30,8 @@ def export_graphs(folder: ModelFolder, lender: ModelFolder | None = None) -> Non
         own_ranges = {layer: span for layer, span in ranges.items() if f"{layer}.".startswith(parts)}
         for suffix, largest_weight in _LARGEST_WEIGHTS.items() if parts else ():
             rounded = onnx.load_from_string(graph)
+            if suffix == SEVEN_BIT:
+                quantize.linears_as_convolutions(rounded.graph, name, own_ranges)
             quantize.mark(rounded.graph, name, network, own_ranges, largest_weight)
             (folder.path / f"{name}{suffix}.onnx").write_bytes(rounded.SerializeToString())
 

@@ -17,6 +17,7 @@ from spotting.text.shapes import reads_shapes
 
 _SCENES, _SCENE_SIZE = 24, (512, 384)
 _CLIPPED_SHARE = 1e-5
+_KERNEL = ".kernel"  # ends the name of a linear layer's weight, as a convolution takes it
 
 type Ranges = dict[str, tuple[float, bool]]
 """For each layer by name: how large its input gets, and whether it is ever negative."""
@@ -49,6 +50,38 @@ def calibrate(network: Network, config: ModelConfig) -> Ranges:
     }
 
 
+def linears_as_convolutions(graph: onnx.GraphProto, stage: str, ranges: Ranges) -> None:
+    """Each calibrated linear layer over (N, steps, channels) becomes a 1 x 1 convolution, in place.
+
+    On AVX2, OpenVINO's 8-bit matrix product is slower than its single-precision one, and its convolution is faster.
+    """
+    transposed = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Transpose"}
+    linears = {
+        node.output[0]: (node.input[0], weight)
+        for node in graph.node
+        if node.op_type == "MatMul"
+        and f"{stage}.{(weight := transposed.get(node.input[1], '')).removesuffix('.weight')}" in ranges
+    }
+    axes = {"row_axis": [1], "kernel_axes": [2, 3]}
+    graph.initializer.extend(numpy_helper.from_array(np.array(axis), name) for name, axis in axes.items())
+    nodes = []
+    for node in graph.node:
+        if node.op_type == "Add" and node.input[0] in linears:
+            (steps, weight), bias, out = linears[node.input[0]], node.input[1], node.output[0]
+            nodes += [
+                helper.make_node("Unsqueeze", [steps, "row_axis"], [f"{out}.row"]),
+                helper.make_node("Transpose", [f"{out}.row"], [f"{out}.map"], perm=[0, 3, 1, 2]),
+                helper.make_node("Unsqueeze", [weight, "kernel_axes"], [f"{weight}{_KERNEL}"]),
+                helper.make_node("Conv", [f"{out}.map", f"{weight}{_KERNEL}", bias], [f"{out}.result"]),
+                helper.make_node("Transpose", [f"{out}.result"], [f"{out}.last"], perm=[0, 2, 3, 1]),
+                helper.make_node("Squeeze", [f"{out}.last", "row_axis"], [out]),
+            ]
+        elif node.output[0] not in linears:
+            nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
 def mark(graph: onnx.GraphProto, stage: str, network: Network, ranges: Ranges, largest_weight: int) -> None:
     """Round the input and the weights of each calibrated layer, in place."""
     scales: dict[str, tuple[np.ndarray, np.ndarray]] = {}
@@ -56,7 +89,7 @@ def mark(graph: onnx.GraphProto, stage: str, network: Network, ranges: Ranges, l
     sources = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Transpose"}
     for node in graph.node:
         weight = sources.get(node.input[1], node.input[1]) if node.op_type in ("Conv", "MatMul") else ""
-        name = f"{stage}.{weight.removesuffix('.weight')}"
+        name = f"{stage}.{weight.removesuffix(_KERNEL).removesuffix('.weight')}"
         if name in ranges:
             size, signed = ranges[name]
             scales[node.input[0]] = (

@@ -89,19 +89,19 @@ class Recognizer:
         def marked(chosen: np.ndarray) -> np.ndarray:
             return chosen[np.array([_is_cjk(readings[index]) for index in chosen], bool)]
 
-        everything = np.arange(count)
-        if not self.config.cjk_charset:
-            read("reader", everything)
-            return readings, is_turned
         long = np.flatnonzero(crops.spans_of(strips.regions) > 1)
-        sample = long[:: len(long) // _SAMPLE + 1] if len(long) > 2 * _SAMPLE else long[:0]
+        is_sampled = self.config.cjk_charset and len(long) > 2 * _SAMPLE
+        sample = long[:: len(long) // _SAMPLE + 1] if is_sampled else long[:0]
         read("reader", sample)
-        is_cjk_page = len(marked(sample)) > 0.7 * len(sample)
-        presumed = np.setdiff1d(long, sample) if is_cjk_page else long[:0]
+        presumed = np.setdiff1d(long, sample) if len(marked(sample)) > 0.7 * len(sample) else long[:0]
         read("cjk_reader", presumed)
+        presumed_readings = {at: (readings[at], is_turned[at]) for at in presumed.tolist()}
         settled = [at for at in presumed if CJK.search(readings[at].text) and _worth(readings[at]) > _SURELY_CJK]
-        read("reader", np.setdiff1d(everything, [*sample, *settled]))
-        read("cjk_reader", marked(everything))
+        read("reader", np.setdiff1d(np.arange(count), [*sample, *settled]))
+        routed = marked(np.arange(count)) if self.config.cjk_charset else long[:0]
+        read("cjk_reader", np.setdiff1d(routed, presumed))
+        for at in np.intersect1d(routed, presumed).tolist():
+            readings[at], is_turned[at] = presumed_readings[at]
         return readings, is_turned
 
     def _both_ways(self, stage: str, strips: Strips) -> tuple[list[Reading], np.ndarray]:
