@@ -121,7 +121,7 @@ def losses_of(examples: list[Example]) -> dict[str, Tensor]:
 
 
 start, out, count, minutes, *data = sys.argv[1:]
-began, rng = time.monotonic(), np.random.default_rng()
+began, rng = time.monotonic(), np.random.default_rng(1)
 words = [f"assets/words/{name}" for name, times in LANGUAGES.items() for _ in range(times)]
 recipe = load_recipe("glass-fast-gpu", [f"pretrained={start}", f"assets.words={words}", "data_weights=[]"])
 recipe = replace(recipe, frozen=("detector", "reader.local"), learning_rate=6e-4, weight_decay=0.01, ema=0.99)

@@ -1,4 +1,4 @@
-"""Teaches 0.3.0's detector pages, tables and other scripts on one CPU core, keeping what it knows of photographs.
+"""Teaches glass-fast's detector pages, tables and other scripts on one CPU core, keeping what it knows of photographs.
 
     python benchmarks/shipped/detector.py START OUT MINUTES ICDAR RECEIPTS PLATES
 
@@ -26,11 +26,11 @@ from spotting_jobs.recipe_files import load_recipe
 
 LANGUAGES = {"english": 10, "central": 1, "vietnamese": 1, "cyrillic": 1, "simplified": 4, "japanese": 2}
 LANGUAGES |= {"korean": 2, "unread": 2}
-SIZE, PAGES, SIGNS, FOLLOWED = 320, 2, 2, 2  # views in a step, besides one that is real and labelled
-REAL_ODDS = (0.6, 0.28, 0.12)
+SIZE, PAGES, SIGNS, REAL, FOLLOWED = 320, 2, 1, 4, 1  # views in a step
+REAL_ODDS = (0.72, 0.14, 0.14)
 
 start, out, minutes, *data = sys.argv[1:]
-began, rng, cpu = time.monotonic(), np.random.default_rng(0), torch.device("cpu")
+began, rng, cpu = time.monotonic(), np.random.default_rng(1), torch.device("cpu")
 words = [f"assets/words/{name}" for name, times in LANGUAGES.items() for _ in range(times)]
 recipe = load_recipe("glass-fast-gpu", [f"assets.words={words}", "assets.fonts=assets/print-fonts"])
 recipe = replace(recipe, learns="detector", image_size=SIZE, turned_share=0.25, extra_text_share=0.2)
@@ -48,7 +48,8 @@ def real_views(source: int, count: int) -> list[Scene]:
 while (progress := (time.monotonic() - began) / 60 / float(minutes)) < 1:
     labelled = [renderer.render_page(rng, SIZE, SIZE) for _ in range(PAGES)]
     labelled += [renderer.render_signs(rng, SIZE, SIZE) for _ in range(SIGNS)]
-    labelled += real_views(rng.choice(len(real), p=REAL_ODDS), 1)
+    for source, count in enumerate(rng.multinomial(REAL, REAL_ODDS).tolist()):
+        labelled += real_views(source, count)
     images = np.stack([scene.image for scene in (*labelled, *real_views(0, FOLLOWED))])
     batch = {"images": images, **detection_targets(labelled, rng)}
     losses = objective({name: torch.from_numpy(part) for name, part in batch.items()}, 0, rng)
