@@ -67,7 +67,8 @@ class Distillation(nn.Module):
         if (general := batch.get(f"{name}.rehearsed")) is not None:
             inputs = self._inputs(name, general, rng)
             (logits, upside_down), (taught, taught_upside_down) = reader.logits(*inputs), teacher.logits(*inputs)
-            text = F.kl_div(logits.log_softmax(2), taught.log_softmax(2), reduction="batchmean", log_target=True)
+            known = logits.log_softmax(2)[..., : taught.shape[2]]  # new classes come last
+            text = F.kl_div(known, taught.log_softmax(2), reduction="batchmean", log_target=True)
             # On the scale of the CTC loss, which is divided by the root of the text's length.
             text = text / (logits.shape[1] / _STEPS_TO_A_CHARACTER) ** 0.5
             found["kept_text"] = _REHEARSAL_WEIGHT * (text + _binary_divergence(upside_down, taught_upside_down).mean())

@@ -15,7 +15,7 @@ from spotting.errors import SpotError
 from spotting.io import files
 from spotting.io.retry import with_retries
 from spotting.models.folder import ModelFolder
-from spotting.models.network import Network, fold_norms, placed, save_network
+from spotting.models.network import Network, fold_norms, load_network, placed, save_network
 from spotting.training.budget import Budget
 from spotting.training.distillation import Distillation
 from spotting.training.feed import feed
@@ -86,7 +86,7 @@ def train(run: Run, batches_from: Batches, reporter: Reporter, device: torch.dev
 def _load_state(run: Run, device: torch.device) -> TrainingState:
     is_resumed = files.exists(run.checkpoint)
     fixed_norms = run.is_distilled or bool(run.start and not run.recipe.specialist)
-    state = TrainingState(starting_network(run, is_resumed), run.recipe, device, fixed_norms)
+    state = TrainingState(starting_network(run, is_resumed), run.recipe, device, fixed_norms, run.known_classes())
     if is_resumed:
         state.restore(files.read_bytes(run.checkpoint))
     return state
@@ -96,7 +96,7 @@ def _objective(run: Run, state: TrainingState) -> torch.nn.Module:
     """What gives a batch's losses."""
     if not run.is_distilled:
         return state.network
-    teacher = placed(fold_norms(starting_network(run, False).eval()), state.device)
+    teacher = placed(fold_norms(load_network(ModelFolder.find(run.start_model))), state.device)
     return Distillation(state.network, teacher, run.learning_readers, run.recipe.literal_labels)
 
 

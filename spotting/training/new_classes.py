@@ -13,9 +13,11 @@ from torch import Tensor
 
 from spotting.synth.fonts import SMALL_EM, Font, FontLibrary, glyph
 from spotting.text import scripts
+from spotting.text.shapes import to_shapes
 
 _UNSEEN_BIAS = -3.0
 _OWN_SHARE = 0.6  # the length of a new direction, as a share of a trained row's
+_UNREAD_BIAS, _UNREAD_OWN_SHARE = -2.0, 0.3  # for a letter that was marked as unread; a share of a new direction
 _GLYPH_SIDE, _GLYPH_FONTS = 24, 6
 
 
@@ -31,12 +33,17 @@ def moved_rows(weight: Tensor, bias: Tensor, known: str, wanted: str, fonts: Fon
     new_weight, new_bias = weight[rows], bias[rows]
     for row, character in zip(torch.nonzero(rows < 0).flatten().tolist(), new, strict=True):
         base, *marks = list(unicodedata.normalize("NFD", character))
+        new_bias[row] = bias[1:].median() + _UNSEEN_BIAS
         if character in codes:
             new_weight[row] = centre + length * 2 * codes[character]
+        elif base not in places and to_shapes(character, known) == scripts.UNREAD_MARK:
+            # On such text the reader gives the mark and blanks, and holds every letter down by some 25 nats.
+            given = [0, places[scripts.UNREAD_MARK]]
+            new_weight[row] = weight[given].mean(0) + _UNREAD_OWN_SHARE * length * _direction(character, channels)
+            new_bias[row] = bias[given].mean() + _UNREAD_BIAS
         else:
             start = weight[places[base]] if base in places else centre + length * _direction(base, channels)
             new_weight[row] = start + length * sum(_direction(mark, channels) for mark in marks)
-        new_bias[row] = bias[1:].median() + _UNSEEN_BIAS
     return new_weight, new_bias
 
 

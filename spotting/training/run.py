@@ -101,6 +101,14 @@ class Run:
         readers = ("reader", "cjk_reader") if self.recipe.model.cjk_charset else ("reader",)
         return tuple(name for name in readers if self.recipe.learns in ("all", name) and name not in self.recipe.frozen)
 
+    def known_classes(self) -> dict[str, int]:
+        """For each reader that gains characters, how many classes it starts with, the blank among them."""
+        if not self.is_distilled:
+            return {}
+        start, model = ModelFolder.find(self.start_model).config, self.recipe.model
+        grown = (name for name in self.learning_readers if start.charset_of(name) != model.charset_of(name))
+        return {name: len(start.charset_of(name)) + 1 for name in grown}
+
     def unlearnable(self) -> dict[str, int]:
         """How many training labels are learned as places but not as text, by reason."""
         model, counts = architecture(self.recipe.model), Counter[str]()

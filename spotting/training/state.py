@@ -13,11 +13,22 @@ from spotting.training.recipe import Recipe
 
 FORMAT_VERSION = 1
 _TIMES = ("seconds", "wall_seconds", "saved_at")
+_NEW_CLASS_RATE = 15.0  # new rows have far to go, and at this rate the known ones would be shaken loose
 
 
 class TrainingState:
-    def __init__(self, network: Network, recipe: Recipe, device: torch.device, fixed_norms: bool = False) -> None:
-        """With `fixed_norms`, batch norms keep their statistics, which a few narrow examples would spoil."""
+    def __init__(
+        self,
+        network: Network,
+        recipe: Recipe,
+        device: torch.device,
+        fixed_norms: bool = False,
+        known_classes: dict[str, int] | None = None,
+    ) -> None:
+        """With `fixed_norms`, batch norms keep their statistics, which a few narrow examples would spoil.
+
+        A reader's classes after its `known_classes` are new, and learn faster.
+        """
         self.device = device
         self.is_mixed = recipe.precision == "bf16" or (recipe.precision == "auto" and has_fast_bfloat16(device))
         self.network = placed(network, device).train(not fixed_norms)
@@ -34,6 +45,11 @@ class TrainingState:
         self.step, self.seconds = 0, 0.0  # of steps alone
         self.wall_seconds, self.saved_at = 0.0, 0.0  # at the last checkpoint: all the time spent, and the time of day
         self._ema = recipe.ema
+        self._new_rows = [
+            weight.detach()[known:]
+            for reader, known in (known_classes or {}).items()
+            for weight in parts[f"{reader}.class_output"].parameters()
+        ]
         fixed = tuple(f"{name}." for name in (*recipe.frozen, *others))
         self._current, self._averaged = (
             [
@@ -47,11 +63,14 @@ class TrainingState:
     def update(self, learning_rate: float) -> None:
         """Take one step along the gradients."""
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 5.0)
+        earlier_rows = [rows.clone() for rows in self._new_rows]
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = learning_rate * group.get("rate", 1)
             optimizer.step()
             optimizer.zero_grad()
+        for rows, earlier in zip(self._new_rows, earlier_rows, strict=True):
+            rows.lerp_(earlier, 1 - _NEW_CLASS_RATE)
         self.step += 1
         # Early on, the average looks back over the last tenth of the run.
         torch._foreach_lerp_(self._averaged, self._current, max(1 - self._ema, 9 / (self.step + 9)))
