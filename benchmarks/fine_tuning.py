@@ -8,9 +8,11 @@
     plates                     SOURCE holds CCPD images, which are split by their plates' text
 
 A general SET holds ICDAR's `gt_*.txt`, or `images/` and `truth.json`, as `shipped/browser_pages.py` writes them.
+Cases may share OUT, and then prepare each general set once.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -91,16 +93,16 @@ if __name__ == "__main__":
     parser.add_argument("--general", nargs="*", type=Path, default=[])
     parser.add_argument("--budget", help='in place of the case\'s own, such as "--steps 10"')
     args = parser.parse_args()
-    data, held_out = own_shards(args.case, args.source.absolute(), args.out, args.words)
+    data, held_out = own_shards(args.case, args.source.absolute(), args.out / args.case, args.words)
     sets = {"its own": held_out} | {source.name: general_shards(source, args.out) for source in args.general}
 
-    command = (
-        f"spotting_jobs train glass-fast --from glass-fast --local --name tuned {args.budget or BUDGETS[args.case]}"
-    )
-    began = time.monotonic()
+    budget = args.budget or BUDGETS[args.case]
+    command = f"spotting_jobs train glass-fast --from glass-fast --local --name {args.case} {budget}"
+    began, used = time.monotonic(), os.times().children_user
     subprocess.run([sys.executable, "-m", *command.split(), "--data", data, "--storage", args.out], check=True)
-    print(f"Training took {(time.monotonic() - began) / 60:.1f} minutes")
-    spotters = Spotter.load("glass-fast"), Spotter.load(str(args.out / "runs" / "tuned" / "model"))
+    wall, cpu = time.monotonic() - began, os.times().children_user - used
+    print(f"Training took {wall / 60:.1f} minutes, and {cpu / 60:.1f} of CPU time")
+    spotters = Spotter.load("glass-fast"), Spotter.load(str(args.out / "runs" / args.case / "model"))
     for name, shards in sets.items():
         before, after = (counted(spotter, shards) for spotter in spotters)
         print(f"{name}: {hmean(before):.1f} before, {hmean(after):.1f} after, on {before.truths:,} words")
