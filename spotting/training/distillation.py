@@ -17,6 +17,7 @@ from spotting.models.sampling import to_device
 _SEEMS_TEXT = 0.3  # the starting detector's chance of a core
 _STEPS_TO_A_CHARACTER = 4
 _REHEARSAL_WEIGHT = 2.0
+_WEIGHT_AMONG_NEW_CLASSES = 4.0  # their loss is many times that of known text, and pulls as much harder
 
 
 class Distillation(nn.Module):
@@ -71,7 +72,8 @@ class Distillation(nn.Module):
             text = F.kl_div(known, taught.log_softmax(2), reduction="batchmean", log_target=True)
             # On the scale of the CTC loss, which is divided by the root of the text's length.
             text = text / (logits.shape[1] / _STEPS_TO_A_CHARACTER) ** 0.5
-            found["kept_text"] = _REHEARSAL_WEIGHT * (text + _binary_divergence(upside_down, taught_upside_down).mean())
+            weight = _REHEARSAL_WEIGHT if reader.charset == teacher.charset else _WEIGHT_AMONG_NEW_CLASSES
+            found["kept_text"] = weight * (text + _binary_divergence(upside_down, taught_upside_down).mean())
         return found
 
     @torch.no_grad()

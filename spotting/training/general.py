@@ -3,6 +3,7 @@
 They are rendered in other fonts than the pictures for rehearsal, by `benchmarks/shipped/general_pictures.py`.
 """
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping
@@ -32,6 +33,7 @@ CHECK_PICTURES = {
 }
 ALLOWED_LOSS = 2.0  # points, over all scripts
 _ALLOWED_IN_ONE_SCRIPT = 10.0  # a script has too few words for a finer test
+_WORDS_IN_A_PICTURE = 25
 
 type Scores = Mapping[str, float]  # by script
 
@@ -79,5 +81,11 @@ def forgotten(before: Scores, after: Scores, allowed: float = ALLOWED_LOSS) -> s
     first, second = overall(before, after)
     if first - second > allowed:
         return f"{second:.1f} against {first:.1f}"
-    falls = (script for script in before if before[script] - after.get(script, 100) > _ALLOWED_IN_ONE_SCRIPT)
+    falls = (script for script, score in before.items() if score - after.get(script, 100) > _allowed(script, score))
     return ", ".join(f"{script} {after[script]:.1f} against {before[script]:.1f}" for script in falls) or None
+
+
+def _allowed(script: str, score: float) -> float:
+    """Where half of the words are misread, any change of weights tips many, so two standard errors are allowed."""
+    words = _WORDS_IN_A_PICTURE * CHECK_PICTURES[script]
+    return max(_ALLOWED_IN_ONE_SCRIPT, 2 * math.sqrt(score * (100 - score) / words))

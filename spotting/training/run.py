@@ -20,6 +20,7 @@ from spotting.models.folder import CONFIG, ModelFolder
 from spotting.models.settings import stated
 from spotting.synth.renderer import Renderer
 from spotting.text import scripts
+from spotting.text.shapes import reads_shapes
 from spotting.training.batches import BatchSource
 from spotting.training.evidence import Comparison
 from spotting.training.recipe import Recipe
@@ -82,6 +83,8 @@ class Run:
         labelled = {character for part in self.data for character in part.census.characters} if self.start else set()
         added = "".join(sorted(labelled - model.readable - set(model.charset)))
         frozen = list(_GENERAL_FEATURES) if self.is_distilled and not self.recipe.specialist else []
+        if frozen and self._is_new_script(added):
+            frozen.append("detector")  # it has learned to find scripts that cannot be read
         if self.is_distilled and model.cjk_charset:
             if not (any(map(scripts.CJK.match, labelled)) or self.recipe.learns == "cjk_reader"):
                 frozen.append("cjk_reader")
@@ -90,6 +93,12 @@ class Run:
                 # Rehearsal meets few of its thousands of classes, so the rest would only ever be pushed down.
                 frozen += [] if scripts.CJK.search(added) else ["cjk_reader.class_output"]
         return {"added_characters": added, "also_frozen": frozen}
+
+    def _is_new_script(self, added: str) -> bool:
+        """Whether most of what the labels say is in characters that the model lacks, and marks as unread."""
+        counts = sum((part.census.characters for part in self.data), Counter[str]())
+        is_mostly_new = sum(counts[character] for character in added) > counts.total() / 2
+        return is_mostly_new and reads_shapes(self.recipe.model.charset) and self.recipe.learns == "all"
 
     @property
     def is_distilled(self) -> bool:

@@ -24,6 +24,7 @@ from spotting.training.batches import BatchSource, augmented_view, with_labels
 from spotting.training.general import shipped_rows
 
 _MOST_SCENES = 24  # that a step decodes to find its words
+_FEWEST_FOR_CROPS = 6  # scenes in a step without views, so that its crops are in several fonts
 _PHRASE_SHARE = 0.25  # of steps, whose crops have room for a word's neighbours
 _REHEARSED_SPANS = (1, 1, 2, 2, 3)
 _SHIPPED_SHARE = 0.5  # of the general scenes; the rest are rendered afresh
@@ -32,7 +33,7 @@ _AROUND_A_WORD = np.array([0.5, 0.5, 0.1, 0.1])
 
 @dataclass(frozen=True)
 class TuningSource(BatchSource):
-    """For V views of the user's and R general ones, and for each reader that learns:
+    """For V views of the user's and R general ones, unless the detector is frozen, and for each reader that learns:
 
     images                    (V + R, S, S, 3), with the detection targets of the first V
     labelled                  (V, S/4, S/4): cells in or beside a labelled word
@@ -52,13 +53,11 @@ class TuningSource(BatchSource):
         share = 0 if recipe.specialist else min(max(recipe.rendered_share, 0.1), 0.9)
         general_views = int(np.ceil(recipe.images_per_step * share))
         views = max(1, recipe.images_per_step - general_views)
-        own = self._own_scenes(rng, views, round(recipe.words_per_step * (1 - share)))
-
-        seen = [augmented_view(scene, rng, recipe, self._renderer(recipe.assets)) for scene in own[:views]]
-        general = self._general_scenes(rng, 0)
-        pictures = [*(view.image for view in seen), *(self._square(next(general), rng) for _ in range(general_views))]
-        batch = {"images": np.stack(pictures), "labelled": np.stack(list(map(_labelled_cells, seen)))}
-        batch |= detection_targets(seen, rng)
+        learns_places = "detector" not in recipe.frozen
+        own = self._own_scenes(
+            rng, views if learns_places else max(views, _FEWEST_FOR_CROPS), round(recipe.words_per_step * (1 - share))
+        )
+        batch = self._views(own[:views], general_views, rng) if learns_places else {}
 
         for reader, words in self._words_for_each_reader(own).items():
             charset = recipe.model.charset_of(reader)
@@ -69,6 +68,13 @@ class TuningSource(BatchSource):
             if share:
                 batch[f"{reader}.rehearsed"] = self._general_crops(reader, words * share, rng)
         return batch
+
+    def _views(self, own: list[Scene], general_views: int, rng: np.random.Generator) -> Batch:
+        seen = [augmented_view(scene, rng, self.recipe, self._renderer(self.recipe.assets)) for scene in own]
+        general = self._general_scenes(rng, 0)
+        pictures = [*(view.image for view in seen), *(self._square(next(general), rng) for _ in range(general_views))]
+        batch = {"images": np.stack(pictures), "labelled": np.stack(list(map(_labelled_cells, seen)))}
+        return batch | detection_targets(seen, rng)
 
     def _renderer(self, assets: Assets) -> Renderer:
         return shared_renderer(assets, self.recipe.turned_share, reads_shapes(self.recipe.model.charset))

@@ -7,10 +7,12 @@ import numpy as np
 from spotting.models import ctc
 from spotting.models.ctc import Reading
 from spotting.text.scripts import MARKS, STACKED_MARK
+from spotting.text.shapes import alphabets_charset
 
 _SPACE_ODDS = 10.0  # where the detector saw a gap
 _FOREIGN_ODDS = 0.1  # of a letter outside ASCII, among words that surely have none
 _SURE = 0.6
+_SHIPPED = frozenset(alphabets_charset())
 
 
 def decode(probabilities: np.ndarray, charset: str, upside_down: np.ndarray, at_gaps: np.ndarray) -> list[Reading]:
@@ -32,7 +34,8 @@ def decode(probabilities: np.ndarray, charset: str, upside_down: np.ndarray, at_
 
 
 def _is_foreign(character: str) -> bool:
-    return not character.isascii() and (character.isalpha() or character in MARKS)
+    """The letters of a script that a user added are not, since they do not pass for English ones."""
+    return character in _SHIPPED and not character.isascii() and (character.isalpha() or character in MARKS)
 
 
 @lru_cache(maxsize=8)
