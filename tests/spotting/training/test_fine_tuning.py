@@ -9,12 +9,15 @@ import torch
 
 from spotting import Spotter, Word
 from spotting.data.labels import Label
+from spotting.data.scenes import Scene
 from spotting.data.shards import Shards
 from spotting.geometry.boxes import upright
 from spotting.inference import quantize
 from spotting.models import ctc
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
+from spotting.models.glass_fast import priors
+from spotting.models.glass_fast.phrases import crop_batch
 from spotting.models.glass_fast.reader import without_case
 from spotting.models.network import load_network
 from spotting.text.shapes import alphabets_charset, to_shapes
@@ -25,6 +28,7 @@ from spotting.training.general import shipped_rows
 from spotting.training.local import train_locally
 from spotting.training.run import Run
 from spotting.training.selection import Selection
+from spotting.training.start import starting_network
 from spotting.training.survey import Survey
 from spotting_jobs.commands.training import print_scores
 from tests import helpers
@@ -120,6 +124,9 @@ def test_general_reading_is_lost_overall_or_in_one_script():
     assert general.forgotten(before, before | {"english": 85}) is None
     assert general.forgotten(before, before | {"english": 81}) == "87.0 against 90.0"
     assert general.forgotten(before, before | {"korean": 75}) == "korean 75.0 against 90.0"
+    halves = before | {"chinese": 53.5}
+    assert general.forgotten(halves, halves | {"chinese": 41}) is None
+    assert general.forgotten(halves, halves | {"chinese": 38}) == "chinese 38.0 against 53.5"
 
 
 def test_the_check_covers_each_script_and_is_not_rehearsed():
@@ -143,6 +150,37 @@ def test_new_characters_are_added_and_what_was_known_is_kept(tmp_path, spotter):
     assert len(after["reader.class_output.bias"]) == len(before["reader.class_output.bias"]) + 2
     changed = {name for name in before if not np.array_equal(before[name], after[name])}
     assert not [name for name in changed if "running" in name or name.startswith(("cjk_", "detector.levels"))]
+
+
+def test_a_new_script_spends_its_steps_on_the_reader_whose_new_rows_learn_fastest(tmp_path):
+    run = fine_tune(tmp_path, map(relabelled, ["ภาษาไทย", "ตลาด"]))
+    state, known = loop._load_state(run, torch.device("cpu")), len(SHIPPED.config.charset) + 1
+    batch = {name: torch.as_tensor(part) for name, part in run.batches().batch(0, 0).items()}
+    losses = loop._objective(run, state)(batch, 4, np.random.default_rng(0))
+    assert "images" not in batch and losses.keys() == {"text", "upside_down", "kept_text"}
+    rows = state.network.reader.class_output.weight.detach()
+    before = rows.clone()
+    sum(losses.values()).backward()
+    state.update(1e-3)
+    moved = (rows - before).abs()
+    assert moved[known:].max() == pytest.approx(15 * moved[:known].max(), rel=0.01)
+
+
+def test_a_new_letter_starts_within_reach_where_the_reader_gave_the_unread_mark(tmp_path):
+    reader = starting_network(fine_tune(tmp_path, [relabelled("กข")]), False).reader.eval()
+    scenes = ((Scene.from_row(row), 2) for row in shipped_rows("check") if row["source"] == general.UNREAD)
+    crops = crop_batch(scenes, SHIPPED.config.charset, 1, 6, np.random.default_rng(0))["crops"]
+    with torch.no_grad():
+        chances, _ = reader(torch.from_numpy(crops))
+    assert chances[..., -2:].log().mean() > -15 and chances.argmax(2).max() <= len(SHIPPED.config.charset)
+
+
+@pytest.mark.parametrize(("letter", "read"), [("é", ""), ("ก", "ก")])
+def test_an_unsure_accent_is_doubted_but_not_a_letter_of_an_added_script(letter, read):
+    charset = f"{alphabets_charset()}ก"
+    chances = np.zeros((1, 1, len(charset) + 1), np.float32)
+    chances[0, 0, [0, ctc.classes_of(charset)[letter]]] = 0.3, 0.7
+    assert priors.decode(chances, charset, np.zeros(1), np.zeros((1, 1), bool))[0].text == read
 
 
 def test_chinese_labels_teach_the_second_reader_and_need_no_font_for_rehearsal(tmp_path):
