@@ -162,7 +162,7 @@ def test_a_new_script_spends_its_steps_on_the_reader_whose_new_rows_learn_fastes
     before = rows.clone()
     sum(losses.values()).backward()
     state.update(1e-3)
-    moved = (rows - before).abs()
+    moved = (rows - before).abs().numpy()
     assert moved[known:].max() == pytest.approx(15 * moved[:known].max(), rel=0.01)
 
 
