@@ -2,7 +2,8 @@
 
     python -m benchmarks.speed DATA --peer "PEER_ENV/bin/python peer.py" [--only read serve ...] [--device cuda]
 
-DATA holds `icdar2015`, `icdar2003` and `ccpd`. Decoding is included everywhere. The `s3` row needs `weed`.
+DATA holds `icdar2015`, `icdar2003`, `ccpd`, `forms`, `chinese_forms`, `hard_cases` and `no_text`.
+Decoding is included everywhere. The `s3` row needs `weed`.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from benchmarks.speed.sets import Bench
 
 ROWS = {
     "read": reading.beside_the_peer,
+    "stages": reading.stages,
     "start": reading.start_up,
     "models": reading.other_models,
     "score": services.scoring,
@@ -32,8 +34,17 @@ parser.add_argument("--compiled", action="store_true", help="time Spotter.load(c
 parser.add_argument(
     "--images", type=int, default=10_000, help="in the scoring rows; the memory row has five times as many"
 )
+parser.add_argument("--most", type=int, default=500, help="about how many photographs of each set are read")
 options = parser.parse_args()
 with tempfile.TemporaryDirectory() as folder:
-    bench = Bench(options.data.absolute(), Path(folder), options.peer, options.device, options.compiled, options.images)
+    bench = Bench(
+        options.data.absolute(),
+        Path(folder),
+        options.peer,
+        options.device,
+        options.compiled,
+        options.images,
+        options.most,
+    )
     for row in options.only:
         ROWS[row](bench)

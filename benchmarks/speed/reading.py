@@ -5,12 +5,17 @@ import shlex
 import statistics
 import subprocess
 import time
+from collections import Counter
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
 from benchmarks.speed.sets import SPOT, Bench, Truths
+from spotting import Spotter
 from spotting.data.labels import ccpd
 from spotting.evaluation.metrics import Tally, tally
+from spotting.inference.graph_engine import GraphEngine
+from spotting.models.folder import ModelFolder
 
 
 def _seconds(*command: object) -> float:
@@ -24,33 +29,73 @@ def _hmean(truths: Truths, rows: list[dict], least: float = 0) -> float:
     return sum(counts, Tally()).scores()["end_to_end"]["hmean"]
 
 
-def _peer(bench: Bench, truths: Truths) -> tuple[float, float]:
-    """Its rate without start-up, and its H-mean at its best threshold."""
-    command = [*shlex.split(bench.peer), next(iter(truths)).parent, out := bench.folder / "peer.jsonl"]
+def _peer(bench: Bench, folder: Path) -> tuple[float, list[dict]]:
+    """Its rate without start-up, and its rows."""
+    command = [*shlex.split(bench.peer), folder, out := bench.folder / "peer.jsonl"]
     printed = subprocess.check_output([*command, "--no-angle-classifier"], text=True)
     rows = [json.loads(line) for line in out.read_text().splitlines()]
-    best = max(_hmean(truths, rows, least) for least in (0.5, 0.7, 0.8, 0.9, 0.95))
-    return json.loads(printed.splitlines()[-1])["images_per_second"], best
+    return json.loads(printed.splitlines()[-1])["images_per_second"], rows
 
 
 def beside_the_peer(bench: Bench) -> None:
+    def unlabelled(folder: str, pattern: str = "*") -> Truths:
+        return {path: [] for path in sorted((bench.data / folder).glob(pattern))}
+
+    clear = bench.sample("clear", bench.clear)
     sets = {
-        "ICDAR 2015 test": bench.street,
-        "icdar2003": bench.clear,
-        "12 megapixels": bench.resized("large", dict(islice(bench.clear.items(), 0, None, 6)), [4000], 4),
-        "150 words a page": bench.pages(40),
-        "thumbnails": bench.resized("small", bench.clear, [160]),
-        "mixed sizes": bench.resized("mixed", bench.clear, range(400, 1600)),
+        "ICDAR 2015 test": bench.sample("street", bench.street),
+        "ICDAR 2003": clear,
+        "Mixed sizes": bench.resized("mixed", clear, range(400, 1600)),
+        "Thumbnails": bench.resized("small", clear, [160]),
+        "12 megapixels": bench.resized("large", dict(islice(clear.items(), 0, None, 6)), [4000], 4),
+        "Forms": bench.sample("forms", unlabelled("forms/images"), 5),
+        "Chinese forms": bench.sample("chinese", unlabelled("chinese_forms/images"), 10),
+        "4K screens": bench.sample("screens", unlabelled("hard_cases/images", "screen_4k*")),
+        "No text": bench.sample("blank", unlabelled("no_text")),
     }
-    print("Images a second (H-mean): Spotter, `spot read` with start-up; the peer; the two ratios")
+    print("Images a second: Spotter; `spot read` with start-up; the peer, and the ratio. Then each one's H-mean")
     for name, truths in sets.items():
-        rate, results = bench.timed(list(truths))
-        command = len(truths) / _seconds("read", next(iter(truths)).parent, "--json", "--device", bench.device)
-        line = f"{name}: {rate:.1f} ({_hmean(truths, [result.to_row() for result in results]):.1f}), {command:.1f}"
+        if not truths:
+            continue
+        folder, (rate, results) = next(iter(truths)).parent, bench.timed(list(truths))
+        line = (
+            f"{name}, {len(truths)}: {rate:.2f}; {len(truths) / _seconds('read', folder, '--device', bench.device):.2f}"
+        )
+        hmeans = [_hmean(truths, [result.to_row() for result in results])]
         if bench.peer:
-            theirs, their_hmean = _peer(bench, truths)
-            line += f"; {theirs:.1f} ({their_hmean:.1f}); {rate / theirs:.1f}x, {command / theirs:.1f}x"
-        print(line, flush=True)
+            theirs, rows = _peer(bench, folder)
+            line += f"; {theirs:.2f}, {rate / theirs:.1f}x"
+            hmeans.append(max(_hmean(truths, rows, least) for least in (0.5, 0.7, 0.8, 0.9, 0.95)))
+        print(line, *(hmeans if any(truths.values()) else ()), flush=True)
+
+
+def stages(bench: Bench) -> None:
+    """Each stage's share of the time on one core."""
+    folder, seconds = ModelFolder.find("glass-fast"), Counter[str]()
+
+    def timed(name: str, work: Callable) -> Callable:
+        def run(*arguments):
+            began = time.perf_counter()
+            result = work(*arguments)
+            seconds[name or arguments[0]] += time.perf_counter() - began
+            return result
+
+        return run
+
+    engine = GraphEngine(folder, 1, 1)
+    engine.run, engine.picture = timed("", engine.run), timed("decoding", engine.picture)
+    spotter = Spotter(folder.config, "timed", lambda _: engine)
+    for name, step in (("icdar2015/test_images", 10), ("forms/images", 10), ("chinese_forms/images", 10)):
+        paths = sorted((bench.data / name).iterdir())[::step]
+        spotter.read(paths[0])
+        seconds.clear()
+        began = time.perf_counter()
+        list(spotter.read_many(paths))
+        total = time.perf_counter() - began
+        shares = [*seconds.items(), ("the rest", total - seconds.total())]
+        print(
+            f"{name}: {1000 * total / len(paths):.0f} ms;", ", ".join(f"{one} {own / total:.0%}" for one, own in shares)
+        )
 
 
 def start_up(bench: Bench) -> None:

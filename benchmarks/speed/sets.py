@@ -10,13 +10,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
 from spotting import Spotter
 from spotting.data.labels import Label
-from spotting.geometry.boxes import scaling, upright
+from spotting.geometry.boxes import scaling
 from spotting.io import images
-from spotting.synth.text import built_in
 
 SPOT = str(Path(sys.executable).with_name("spot"))
 Truths = dict[Path, list[Label]]
@@ -30,6 +28,7 @@ class Bench:
     device: str
     compiled: bool
     images: int
+    most: int = 500
 
     def __post_init__(self) -> None:
         os.environ["SPOT_HOME"] = str(self.folder / "home")
@@ -59,22 +58,13 @@ class Bench:
             made[folder / path.name] = [label.mapped(scaling(scale, scale)) for label in labels]
         return made
 
-    def pages(self, count: int) -> Truths:
-        """150 words in 15 lines, on 1240 x 880."""
-        (folder := self.folder / "pages").mkdir()
-        made, rng, vocabulary, font = {}, np.random.default_rng(0), built_in(), ImageFont.load_default(22)
-        for number in range(count):
-            pen, labels = ImageDraw.Draw(page := Image.new("RGB", (1240, 880), "white")), []
-            for line in range(15):
-                x = 30.0
-                for text in (vocabulary.word(rng)[:9] for _ in range(10)):
-                    pen.text(place := (x, 40 + 54 * line), text, "black", font)
-                    left, top, right, bottom = pen.textbbox(place, text, font)
-                    labels.append(Label(text, upright((left - 2, top - 3), (right + 2, bottom + 3))))
-                    x = right + 10
-            page.save(folder / f"{number}.jpg", quality=90)
-            made[folder / f"{number}.jpg"] = labels
-        return made
+    def sample(self, name: str, truths: Truths, weight: int = 1) -> Truths:
+        """An even sample in a folder of its own. Each image counts `weight` times against `most`."""
+        (folder := self.folder / name).mkdir()
+        chosen = list(truths)[:: max(1, len(truths) * weight // self.most)]
+        for path in chosen:
+            (folder / path.name).symlink_to(path)
+        return {folder / path.name: truths[path] for path in chosen}
 
     def lake(self, name: str, paths: list[Path], count: int) -> Path:
         (folder := self.folder / name).mkdir()

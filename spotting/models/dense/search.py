@@ -15,7 +15,7 @@ import shapely
 
 from spotting.geometry import outlines
 from spotting.geometry.boxes import shapes
-from spotting.geometry.resampling import Picture, assembled, padded, resized
+from spotting.geometry.resampling import Picture, assembled, on_host, padded, resized
 from spotting.models import Engine
 from spotting.models.config import ModelConfig
 from spotting.models.dense import layout
@@ -30,6 +30,7 @@ _TILE, _TILE_MARGIN = 2560, 256
 _COARSE_VIEW, _COARSE_PIXELS = 0.9, 400_000  # the scale for a small image, and up to what size of view
 _LEAST_SCALE = 0.25  # at which the smallest legible text still leaves a hint
 _SCREEN_SCALE, _SCREEN_PIXELS = 0.5, 3_700_000  # at which a lone small word on a 5K screen does
+_SAMPLING, _LEAST_FLAT_SHARE = 23, 0.1
 _LARGE, _DISTANCE = 72.0, 0.4  # a word height in a view, and how much smaller the next view is
 _FARTHEST = 224  # the longer side of the view that finds a word which fills the frame
 _LENGTH_SAY = 0.25  # the power of a word's length when two views disagree
@@ -50,15 +51,24 @@ def coarse_view(engine: Engine, config: ModelConfig, image: Picture, options: Op
     height, width = image.shape[:2]
     if options.size:
         return view_at(engine, image, options.size / max(width, height))
-    return view_at(engine, image, _coarse_scale(config, width, height))
+    return view_at(engine, image, _coarse_scale(config, image))
 
 
-def _coarse_scale(config: ModelConfig, width: int, height: int) -> float:
+def _coarse_scale(config: ModelConfig, image: Picture) -> float:
+    height, width = image.shape[:2]
+
     def to_pixels(pixels: int, least: float, most: float) -> float:
         return max(min(math.sqrt(pixels / (width * height)), most), least)
 
     usual = to_pixels(_COARSE_PIXELS, config.coarse_scale, _COARSE_VIEW) * config.search_scale(width, height)
-    return max(usual, to_pixels(_SCREEN_PIXELS, _LEAST_SCALE, _SCREEN_SCALE))
+    for_screens = to_pixels(_SCREEN_PIXELS, _LEAST_SCALE, _SCREEN_SCALE)
+    return for_screens if for_screens > usual and _is_drawn(image) else max(usual, _LEAST_SCALE)
+
+
+def _is_drawn(image: Picture) -> bool:
+    """Whether much of it is exactly flat, as a screen or a page is. Those hold smaller text than a camera resolves."""
+    samples = on_host(image[::_SAMPLING, ::_SAMPLING])
+    return bool((samples[:, 1:] == samples[:, :-1]).all(2).mean() > _LEAST_FLAT_SHARE)
 
 
 def all_views(engine: Engine, image: Picture, first: View, fields: np.ndarray) -> Iterator[View]:
