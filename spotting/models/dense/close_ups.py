@@ -13,7 +13,7 @@ import numpy as np
 
 from spotting.geometry import outlines
 from spotting.geometry.packing import packed
-from spotting.geometry.resampling import Picture, assembled, resized
+from spotting.geometry.resampling import Picture, assembled, on_host, resized
 from spotting.models.dense import layout
 from spotting.models.dense.layout import CELL
 
@@ -37,6 +37,7 @@ class _Kind:
 # Print is handed over whole, so that a line's words stay together.
 _SIGNS, _PRINT = _Kind(1.44, SMALL, SMALL), _Kind(2.2, 40.0, 19.0)
 _PRINT_CELLS = 400  # of hints, in one place
+_SAMPLES, _LEAST_FLAT_SHARE = 64, 0.4  # along a picture's side
 LEEWAY = 1.3  # views measure a word differently, so each also keeps words a little outside its own range
 
 
@@ -59,6 +60,13 @@ class CloseUp:
     targets: np.ndarray
 
 
+def is_drawn(image: Picture) -> bool:
+    """Whether much of it is exactly flat, as a screen or a page is and a photograph is not."""
+    step = max(image.shape[:2]) // _SAMPLES + 1
+    samples = on_host(image[::step, ::step])
+    return bool((samples[:, 1:] == samples[:, :-1]).all(2).sum() > _LEAST_FLAT_SHARE * samples[..., 0].size)
+
+
 class CloseUps:
     """The places that the coarse view, whose `fields` are of `image` at `scale` (x, y), saw too small."""
 
@@ -77,14 +85,15 @@ class CloseUps:
             window = np.s_[top : top + height, left : left + width]
             inside = labels[window] == place
             own_hints = hints[window] & inside
-            kind = _PRINT if own_hints.sum() >= _PRINT_CELLS else _SIGNS
+            corners = np.array([[left, top], [left + width, top + height]]) * CELL / scale
+            (x0, y0), (x1, y1) = corners.astype(int).tolist()
+            kind = _PRINT if own_hints.sum() >= _PRINT_CELLS or is_drawn(image[y0:y1, x0:x1]) else _SIGNS
             measured = is_core[window] & inside if kind is _PRINT else own_hints
             usual = layout.BASE_HEIGHT * math.exp(np.quantile(log_heights[window][measured], 0.4))
             if usual >= kind.enough or usual / scale.mean() < _LEGIBLE:
                 continue
             self._takes[place] = kind.takes
             self._owners[window][inside if kind is _PRINT else inside & (near[window] > 0)] = place
-            corners = np.array([[left, top], [left + width, top + height]]) * CELL / scale
             is_level = kind is _SIGNS or layout.field_map(fields, layout.AXIS.start)[window][own_hints].mean() > 0
             self._tiles += self._cut(place, corners, self._scale_for(usual, kind), int(is_level))
 

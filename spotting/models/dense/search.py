@@ -7,7 +7,8 @@ from further away.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,15 @@ import shapely
 
 from spotting.geometry import outlines
 from spotting.geometry.boxes import shapes
-from spotting.geometry.resampling import Picture, assembled, on_host, padded, resized
+from spotting.geometry.resampling import Picture, assembled, padded, resized
 from spotting.models import Engine
 from spotting.models.config import ModelConfig
 from spotting.models.dense import layout
-from spotting.models.dense.close_ups import LEEWAY, CloseUps
+from spotting.models.dense.close_ups import LEEWAY, CloseUps, is_drawn
 from spotting.models.dense.fine_patterns import without_fine_patterns
 from spotting.models.dense.outlining import Found, find_outlines
 from spotting.models.scores import LONGEST_WORD
+from spotting.models.word_targets import owners_of
 from spotting.options import Options
 from spotting.results import Word
 
@@ -30,10 +32,12 @@ _TILE, _TILE_MARGIN = 2560, 256
 _COARSE_VIEW, _COARSE_PIXELS = 0.9, 400_000  # the scale for a small image, and up to what size of view
 _LEAST_SCALE = 0.25  # at which the smallest legible text still leaves a hint
 _SCREEN_SCALE, _SCREEN_PIXELS = 0.5, 3_700_000  # at which a lone small word on a 5K screen does
-_SAMPLING, _LEAST_FLAT_SHARE = 23, 0.1
 _LARGE, _DISTANCE = 72.0, 0.4  # a word height in a view, and how much smaller the next view is
 _FARTHEST = 224  # the longer side of the view that finds a word which fills the frame
+_FAINT_LOGIT = -1.0
 _LENGTH_SAY = 0.25  # the power of a word's length when two views disagree
+_SAME_PLACE = 0.5  # the share of the smaller outline that the other covers
+_SURELY_A_WORD = 0.8  # the detector's score
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,37 +66,49 @@ def _coarse_scale(config: ModelConfig, image: Picture) -> float:
 
     usual = to_pixels(_COARSE_PIXELS, config.coarse_scale, _COARSE_VIEW) * config.search_scale(width, height)
     for_screens = to_pixels(_SCREEN_PIXELS, _LEAST_SCALE, _SCREEN_SCALE)
-    return for_screens if for_screens > usual and _is_drawn(image) else max(usual, _LEAST_SCALE)
-
-
-def _is_drawn(image: Picture) -> bool:
-    """Whether much of it is exactly flat, as a screen or a page is. Those hold smaller text than a camera resolves."""
-    samples = on_host(image[::_SAMPLING, ::_SAMPLING])
-    return bool((samples[:, 1:] == samples[:, :-1]).all(2).mean() > _LEAST_FLAT_SHARE)
+    return for_screens if for_screens > usual and is_drawn(image) else max(usual, _LEAST_SCALE)
 
 
 def all_views(engine: Engine, image: Picture, first: View, fields: np.ndarray) -> Iterator[View]:
     """The coarse view and those that it calls for, each with the words that it answers for."""
     close_ups = CloseUps(image, fields, _scale_of(first.picture, image))
-    yield from _kept(first, ~close_ups.takes_over(first.regions))
+    first, answered = replace(first, features=first.features * 1), [first.regions[:0]]
     for close_up in close_ups:
         fields, features = _detect(engine, close_up.picture)
         found = find_outlines(fields)
         regions, own = close_ups.to_image(close_up, found.outlines)
+        answered.append(regions[own])
         yield from _kept(View(close_up.picture, features, found, regions), own)
+    is_missed = (first.found.scores >= _SURELY_A_WORD) & _is_clear_of(first.regions, np.concatenate(answered))
+    yield from _kept(first, ~close_ups.takes_over(first.regions) | is_missed)
     yield from _distant_views(engine, image, first)
 
 
+def _is_clear_of(regions: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """(N,): whether the middle of each outline touches none of the `others`."""
+    middles = shapely.polygons(outlines.corners(outlines.grown(regions, np.full(4, -0.3))))
+    touching, _ = shapely.STRtree(shapely.polygons(outlines.corners(others))).query(middles, "intersects")
+    return ~np.isin(np.arange(len(regions)), touching)
+
+
 def _distant_views(engine: Engine, image: Picture, nearer: View) -> Iterator[View]:
-    """Each is further away, while words still seem large. Letters that fill the frame may not seem words at all."""
-    has_words = len(nearer.regions) > 0
-    while (side := max(nearer.picture.shape[:2])) > _FARTHEST:
-        if has_words and not (_heights(nearer.found) > _LARGE).any():
-            return
-        distance = _DISTANCE if has_words else _FARTHEST / side
-        nearer, _ = view_at(engine, image, side * distance / max(image.shape[:2]), nearer.picture)
-        yield from _kept(nearer, _heights(nearer.found) / distance > _LARGE / LEEWAY)
-        has_words = True
+    """Each is further away, while words still seem large."""
+    if not len(nearer.regions):
+        yield from _farthest_views(engine, image, nearer)
+    while (side := max(nearer.picture.shape[:2])) > _FARTHEST and (_heights(nearer.found) > _LARGE).any():
+        nearer, _ = view_at(engine, image, side * _DISTANCE / max(image.shape[:2]), nearer.picture)
+        yield from _kept(nearer, _heights(nearer.found) / _DISTANCE > _LARGE / LEEWAY)
+
+
+def _farthest_views(engine: Engine, image: Picture, nearer: View) -> Iterator[View]:
+    """For an image that showed no word. Letters that fill the frame may not seem words at all."""
+    for side in (_FARTHEST, _FARTHEST // 2):
+        if side < max(nearer.picture.shape[:2]):
+            nearer, fields = view_at(engine, image, side / max(image.shape[:2]), nearer.picture)
+            yield from _kept(nearer, np.ones(len(nearer.regions), bool))
+            is_hinted = layout.field_map(fields, layout.CORE).max() > _FAINT_LOGIT
+            if not is_hinted or (nearer.found.scores >= _SURELY_A_WORD).any():
+                return
 
 
 def _kept(view: View, own: np.ndarray) -> list[View]:
@@ -119,17 +135,22 @@ def _heights(found: Found) -> np.ndarray:
 
 
 def merged(views: list[list[Word]]) -> list[Word]:
-    """Where two views saw the same place, the surer reading stays, with an edge for a whole word over a part."""
-    ranked = [(number, word) for number, words in enumerate(views) for word in words]
-    if sum(map(bool, views)) < 2:
-        return [word for _, word in ranked]
-    ranked.sort(key=lambda pair: _preference(pair[1]), reverse=True)
-    places, kept = shapes([np.array(word.polygon) for _, word in ranked]), np.ones(len(ranked), bool)
-    for better, worse in sorted(shapely.STRtree(places).query(places).T.tolist()):
-        if better < worse and kept[better] and ranked[better][0] != ranked[worse][0]:
-            first, second = places[better], places[worse]
-            kept[worse] &= first.intersection(second).area < 0.5 * min(first.area, second.area)
-    return [word for (_, word), stays in zip(ranked, kept, strict=True) if stays]
+    """Where a place was read twice, the surer reading stays, with an edge for a whole word over a part."""
+    words = list(chain.from_iterable(views))
+    if len(words) < 2:
+        return words
+    order = sorted(range(len(words)), key=lambda index: _preference(words[index]), reverse=True)
+    places, owners = shapes([np.array(words[index].polygon) for index in order]), owners_of(views)[order]
+    pairs = shapely.STRtree(places).query(places)
+    better, worse = pairs[:, pairs[0] < pairs[1]]
+    smaller = shapely.area(places)[[better, worse]].min(0)
+    is_same = shapely.area(shapely.intersection(places[better], places[worse])) >= _SAME_PLACE * smaller
+    kept = np.ones(len(words), bool)
+    for first, second in sorted(zip(better[is_same].tolist(), worse[is_same].tolist(), strict=True)):
+        # Within a view, a mark that lies in its neighbour's loose outline is another word.
+        if kept[first] and (owners[first] != owners[second] or words[order[second]].text in words[order[first]].text):
+            kept[second] = False
+    return [words[index] for index in sorted(compress(order, kept))]
 
 
 def _preference(word: Word) -> tuple[bool, float]:

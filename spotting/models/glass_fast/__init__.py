@@ -66,7 +66,7 @@ class GlassFast:
         views = search.all_views(engine, image, *search.coarse_view(engine, self._config, image, options))
         for group in batched(views, _VIEWS_AT_ONCE):
             recognizer = Recognizer(engine, self._config, image, options, [view.features for view in group])
-            found += self._words(recognizer, Candidates.of(list(group)))
+            found += self._words(recognizer, Candidates.of(list(group)).by_cell(image))
         return self._settled(search.merged(found), options)
 
     def _predict_whole(self, engine: Engine, image: Picture, options: Options) -> list[Word]:

@@ -1,9 +1,12 @@
 """Upright characters that stand in a column are cut out and laid in a row, which a reader can read."""
 
+import re
+
 import numpy as np
 
 from spotting.geometry import outlines
 from spotting.geometry.resampling import Picture, on_host, resized, straightened
+from spotting.models.ctc import Reading
 from spotting.models.glass_fast import crops
 from spotting.models.glass_fast.crops import CROP_HEIGHT, CROP_WIDTH
 
@@ -11,6 +14,7 @@ _GAP_SHARE = 0.18  # of the distance from one character to the next
 _PITCHES = (0.75, 1.9)  # that distance, in widths of the column
 _MOST_CHARACTERS = 64
 _SAMPLES = 24  # of the ink, for each width of the column
+_UPRIGHT_STROKE = re.compile("(?<=[ァ-ヶ])[1|lI丨]")  # after katakana
 
 
 def is_vertical(region: np.ndarray) -> bool:
@@ -53,3 +57,9 @@ def as_row(image: Picture, region: np.ndarray, count: int, span_aspect: float) -
     cuts = on_host(straightened(image, cells, CROP_HEIGHT, CROP_HEIGHT))
     spans = int(crops.spans_for(np.array(count), span_aspect))
     return resized(np.hstack(list(cuts)), spans * CROP_WIDTH, CROP_HEIGHT)[None]
+
+
+def with_long_vowels(reading: Reading) -> Reading:
+    """In a column, the Japanese mark for a long vowel turns with the text and stands upright."""
+    tokens = (token._replace(text=_UPRIGHT_STROKE.sub("ー", token.text)) for token in reading.tokens)
+    return reading._replace(tokens=tuple(tokens))

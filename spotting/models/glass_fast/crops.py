@@ -10,6 +10,7 @@ CROP_MARGINS = np.array([0.15, 0.15, 0.06, 0.06])
 MAX_ASPECT, MAX_SPANS = 7.0, 16
 _DENSE_ASPECT = 5.0
 _PHRASE_ASPECT = 6.0  # for each span, once a crop needs several
+_ADDRESS_ASPECT = 22.0  # a longer strip is one word, packed with narrow letters
 NARROW_ASPECT = MAX_ASPECT / 2  # the most that is learned at half a span
 _MOST_ALPHABETIC = 2000  # classes
 
@@ -36,7 +37,7 @@ def spans_for(aspects: np.ndarray, aspect: float = MAX_ASPECT) -> np.ndarray:
 def widths_to_read(regions: np.ndarray, aspect: float, narrow_aspect: float) -> np.ndarray:
     """(N,): crop widths in half spans, since a reader's time goes by the width. `aspect` is the most for one span."""
     aspects = np.divide(*outlines.sizes(regions))
-    halves = np.ceil(2 * aspects / min(aspect, _PHRASE_ASPECT))
+    halves = np.ceil(2 * aspects / np.where(aspects > _ADDRESS_ASPECT, _DENSE_ASPECT, min(aspect, _PHRASE_ASPECT)))
     halves = np.where(aspects <= aspect, 1 + (aspects > narrow_aspect), halves)
     return np.minimum(halves, 2 * MAX_SPANS).astype(np.int64) * (CROP_WIDTH // 2)
 

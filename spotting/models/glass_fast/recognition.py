@@ -164,7 +164,7 @@ class Recognizer:
             [reading] = self._run("reader", row, None, no_gaps)
             if CJK_MARK in reading.text and self.config.cjk_charset:
                 [reading] = self._run("cjk_reader", row, None, no_gaps)
-            if len((reading := reading.as_one_word()).text) == count:
+            if len((reading := columns.with_long_vowels(reading.as_one_word())).text) == count:
                 best = max(best, reading, key=_worth)
             if _worth(best) > _SURE_OF_A_COLUMN:
                 break

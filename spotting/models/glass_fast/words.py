@@ -3,16 +3,19 @@
 So the reader mends words that the detector broke or merged, and sees the punctuation between them.
 """
 
-import re
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from spotting.geometry import lines, outlines
+from spotting.geometry.resampling import Picture
 from spotting.models.ctc import Reading, Token
 from spotting.models.dense.outlining import Found
 from spotting.models.dense.search import View
+from spotting.models.glass_fast import addresses
+from spotting.models.glass_fast.cells import cut_at_rules
 from spotting.models.glass_fast.crops import CROP_MARGINS
 from spotting.models.glass_fast.recognition import Recognizer, Strips
 from spotting.models.word_targets import owners_of
@@ -20,7 +23,7 @@ from spotting.text.scripts import UNSPACED
 from spotting.text.shapes import reads_shapes
 
 # In word heights.
-_WIDEST_SPACE = 1.0
+_WIDEST_SPACE, _WIDEST_IN_ADDRESS = 1.9, 0.5
 _LONGEST_PHRASE, _LONGEST_WORD = 17.0, 70.0
 _BROKEN = 0.08  # a narrower gap may be within a word, so no phrase ends there
 _LEAST_GAP = -0.05  # that the reader is told of; outlines are a little loose
@@ -28,9 +31,10 @@ _SNAP = 0.55  # a cut this near to where the detector ended a word moves there
 _HALF_SPACE = 0.1
 
 _CLEAR = 0.8  # the detector's score for words that are read together
+_SURELY_ONE_WORD = 0.9
 _SURE = 0.9  # the reader's; under it, a phrase's word is also read alone
+_LOST = 0.55
 _ICON_DOUBT = 5  # the power of the confidence of a sign that starts a line
-_ADDRESS = re.compile(r"(https?://|www\.).+|[\w.-]+@[\w-]+\.[\w.]+")  # has no spaces, whatever gaps its font leaves
 _MOST_PRIOR = 4.0  # logit that a word reads the way that the rest do
 
 
@@ -59,6 +63,17 @@ class Candidates:
         strips = Strips(np.concatenate(regions), found.outlines, owners_of(regions), found.certainty, no_gaps)
         return cls(_agreeing(strips), found.curved, found.scores)
 
+    def by_cell(self, image: Picture) -> "Candidates":
+        """With an outline for each cell, where one ran across a table's rules."""
+        cells = cut_at_rules(image, self.strips.regions, (self.scores < _SURELY_ONE_WORD) & ~self.curved)
+        stretches = [cells.get(index, [None]) for index in range(len(self.scores))]
+        sources = owners_of(stretches)
+        strips = self.strips[sources]
+        for index, stretch in enumerate(chain.from_iterable(stretches)):
+            for regions in (strips.regions, strips.seen) if stretch else ():
+                regions[index] = outlines.part(regions[index], *stretch, 0, 1)
+        return Candidates(strips, self.curved[sources], self.scores[sources])
+
 
 def read_words(recognizer: Recognizer, candidates: Candidates) -> list[Part]:
     strips = candidates.strips
@@ -69,12 +84,32 @@ def read_words(recognizer: Recognizer, candidates: Candidates) -> list[Part]:
     in_phrases = {index for group in groups if len(group) > 1 for index in group}
     doubtful = (part for part in parts if part.confidence < _SURE and not UNSPACED.search(part.text))
     unsure = sorted({index for part in doubtful for index in part.members} & in_phrases)
-    for index, alone in _by_member(_read_groups(recognizer, strips, [[index] for index in unsure])).items():
-        together = [part for part in parts if index in part.members]
-        is_own = all(part.members == [index] for part in together)
-        if is_own and len(alone) >= len(together) and _worth(alone) > _worth(together):
-            parts = [part for part in parts if part.members != [index]] + alone
-    return parts
+    alone = _by_member(_read_groups(recognizer, strips, [[index] for index in unsure]))
+    for members in dict.fromkeys(tuple(part.members) for part in parts if alone.keys() >= set(part.members)):
+        together = [part for part in parts if not set(members).isdisjoint(part.members)]
+        apart = [part for index in members for part in alone[index]]
+        is_own = all(tuple(part.members) == members for part in together)
+        # The pieces of a broken word are each sure, so they stand in only for a reading that would be lost.
+        may_part = len(members) == 1 or together[0].confidence < _LOST
+        if is_own and may_part and len(apart) >= len(together) and _worth(apart) > _worth(together):
+            parts = [part for part in parts if tuple(part.members) != members] + apart
+    return _with_whole_addresses(parts)
+
+
+def _with_whole_addresses(parts: list[Part]) -> list[Part]:
+    if len(parts) < 2 or not any(addresses.WHOLE.match(part.text) for part in parts):
+        return parts
+    regions, joined = np.array([part.region for part in parts]), list[Part]()
+    for line in lines.chains(lines.successors(regions, _WIDEST_IN_ADDRESS)[0]):
+        joined.append(parts[line[0]])
+        for part in (parts[index] for index in line[1:]):
+            if addresses.goes_on((last := joined[-1]).text, part.text):
+                [region] = lines.envelopes(np.array([last.region, part.region]), [[0, 1]])
+                confidence = last.confidence * part.confidence
+                joined[-1] = Part(last.text + part.text, confidence, region, last.members + part.members)
+            else:
+                joined.append(part)
+    return joined
 
 
 def _by_member(parts: list[Part]) -> dict[int, list[Part]]:
@@ -113,12 +148,12 @@ def _phrases(candidates: Candidates) -> list[list[int]]:
     joins = (strips.views == strips.views[following]) & is_same_tile & (is_broken | (is_clear & is_clear[following]))
 
     groups: list[list[int]] = []
-    for chain in lines.chains(np.where(joins, following, -1)):
+    for line in lines.chains(np.where(joins, following, -1)):
         room, may_end = 0.0, True
-        for index in chain:
+        for index in line:
             if may_end and lengths[index] > room:
                 groups.append([])
-                room = _LONGEST_PHRASE * heights[chain].max()
+                room = _LONGEST_PHRASE * heights[line].max()
             groups[-1].append(index)
             room -= lengths[index] + gaps[index] * heights[index]
             may_end = not is_broken[index] or room < -_LONGEST_WORD * heights[index]
@@ -152,7 +187,7 @@ def _cut(
     reading: Reading, region: np.ndarray, group: list[int], members: np.ndarray, extents: np.ndarray
 ) -> list[Part]:
     """A strip's words. Where one is just what the detector outlined, it keeps that outline."""
-    if len(group) == 1 and _ADDRESS.fullmatch(reading.as_one_word().text):
+    if len(group) == 1 and addresses.WHOLE.fullmatch(reading.as_one_word().text):
         reading = reading.as_one_word()
     if len(group) == 1 and len(reading.tokens) <= 1:
         return [Part(reading.text, reading.confidence, region, group)]
