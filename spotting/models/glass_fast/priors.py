@@ -6,8 +6,9 @@ import numpy as np
 
 from spotting.models import ctc
 from spotting.models.ctc import Reading
+from spotting.models.glass_fast.spelling import respelled
 from spotting.text.scripts import MARKS, STACKED_MARK
-from spotting.text.shapes import alphabets_charset
+from spotting.text.shapes import alphabets_charset, reads_shapes
 
 _SPACE_ODDS = 10.0  # where the detector saw a gap
 _FOREIGN_ODDS = 0.1  # of a letter outside ASCII, among words that surely have none
@@ -29,8 +30,13 @@ def decode(probabilities: np.ndarray, charset: str, upside_down: np.ndarray, at_
         readings = ctc.decode_words(weighed, charset, upside_down)
         tokens = (token for reading in readings for token in reading.tokens)
         if not any(token.confidence > _SURE and any(map(_is_foreign, token.text)) for token in tokens):
-            return readings
-    return ctc.decode_words(probabilities, charset, upside_down)
+            return _respelled(readings, weighed, charset)
+    readings = ctc.decode_words(probabilities, charset, upside_down)
+    return _respelled(readings, probabilities, charset) if reads_shapes(charset) else readings
+
+
+def _respelled(readings: list[Reading], probabilities: np.ndarray, charset: str) -> list[Reading]:
+    return [respelled(reading, own, charset) for reading, own in zip(readings, probabilities, strict=True)]
 
 
 def _is_foreign(character: str) -> bool:
