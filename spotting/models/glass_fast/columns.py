@@ -1,6 +1,7 @@
 """Upright characters that stand in a column are cut out and laid in a row, which a reader can read."""
 
 import re
+from operator import itemgetter
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from spotting.models.ctc import Reading
 from spotting.models.glass_fast import crops
 from spotting.models.glass_fast.crops import CROP_HEIGHT, CROP_WIDTH
 
-_GAP_SHARE = 0.18  # of the distance from one character to the next
-_PITCHES = (0.75, 1.9)  # that distance, in widths of the column
+# In widths of the column.
+_PITCHES = (0.75, 1.9)  # from one character to the next
+_SLACK = 0.45  # how far its outline's ends may be out
+
+_SHIFTS, _STRAYING_COST = 15, 0.5
 _MOST_CHARACTERS = 64
 _SAMPLES = 24  # of the ink, for each width of the column
 _UPRIGHT_STROKE = re.compile("(?<=[ァ-ヶ])[1|lI丨]")  # after katakana
@@ -31,32 +35,39 @@ def _chord(region: np.ndarray) -> np.ndarray:
     return (region[:, -1] - region[:, 0]).mean(0)
 
 
-def likely_counts(image: Picture, region: np.ndarray) -> list[int]:
-    """How many characters the column may hold, those first whose cuts would cross the least ink."""
+def likely_cuts(image: Picture, region: np.ndarray) -> list[np.ndarray]:
+    """For each number of characters that the column may hold, the `u` of evenly spaced cuts around them.
+
+    Those that cross the least ink come first.
+    """
     aspect = float(np.divide(*outlines.sizes(region[None]))[0])
     counts = range(max(2, round(aspect / _PITCHES[1])), min(round(aspect / _PITCHES[0]), _MOST_CHARACTERS) + 1)
     if not counts:
         return []
-    strip = on_host(straightened(image, region[None], _SAMPLES, round(_SAMPLES * aspect)))[0]
-    ink = strip.mean(2).std(0)  # (places along the column,)
-    places = (np.arange(len(ink)) + 0.5) / len(ink)
-    # Outlines are a little loose, so a cut may move to the clearest place nearby.
-    nearby = np.lib.stride_tricks.sliding_window_view(np.pad(ink, 2, "edge"), 5).min(1)
-    return sorted(counts, key=lambda count: np.interp(_cuts(count)[1:-1], places, nearby + ink / 2).mean())
+    longer = outlines.grown(region[None], np.array([_SLACK, _SLACK, 0, 0]))
+    strip = on_host(straightened(image, longer, _SAMPLES, round(_SAMPLES * (aspect + 2 * _SLACK))))[0].mean(2)
+    ink = np.convolve(strip.std(0), np.ones(3), "same")  # (places along the column,)
+    places = np.linspace(-_SLACK, aspect + _SLACK, len(ink))
+    shifts = np.linspace(-_SLACK, _SLACK, _SHIFTS)
+    starts, ends = (grid.ravel() for grid in np.meshgrid(shifts, shifts))
+    # Past the ends all is clear, so there must be a cost to straying.
+    straying = _STRAYING_COST * ink.mean() * (starts**2 + ends**2)
+
+    def best_for(count: int) -> tuple[float, np.ndarray]:
+        cuts = np.linspace(starts, aspect + ends, count + 1, axis=1)
+        costs = np.interp(cuts, places, ink).mean(1) + straying
+        return costs.min(), cuts[costs.argmin()] / aspect
+
+    return [cuts for _, cuts in sorted(map(best_for, counts), key=itemgetter(0))]
 
 
-def _cuts(count: int) -> np.ndarray:
-    """(count + 1,): shares of the column's length."""
-    return (np.arange(count + 1) - _GAP_SHARE / 4) / (count - _GAP_SHARE / 2)
-
-
-def as_row(image: Picture, region: np.ndarray, count: int, span_aspect: float) -> np.ndarray:
-    """(1, 32, W, 3): that many characters of the column, side by side."""
-    right, left = outlines.rib_weights(_cuts(count)) @ region  # (count + 1, 2) each
+def as_row(image: Picture, region: np.ndarray, cuts: np.ndarray, span_aspect: float) -> np.ndarray:
+    """(1, 32, W, 3): the column's characters, side by side."""
+    right, left = outlines.rib_weights(cuts) @ region  # (count + 1, 2) each
     cells = outlines.from_quads(np.stack([left[:-1], right[:-1], right[1:], left[1:]], 1))
-    cuts = on_host(straightened(image, cells, CROP_HEIGHT, CROP_HEIGHT))
-    spans = int(crops.spans_for(np.array(count), span_aspect))
-    return resized(np.hstack(list(cuts)), spans * CROP_WIDTH, CROP_HEIGHT)[None]
+    characters = on_host(straightened(image, cells, CROP_HEIGHT, CROP_HEIGHT))
+    spans = int(crops.spans_for(np.array(len(cells)), span_aspect))
+    return resized(np.hstack(list(characters)), spans * CROP_WIDTH, CROP_HEIGHT)[None]
 
 
 def with_long_vowels(reading: Reading) -> Reading:

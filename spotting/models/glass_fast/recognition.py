@@ -22,6 +22,7 @@ _SURE_OF_DIRECTION = 1.5
 _MOST_CERTAINTY = {"reader": 3.0, "cjk_reader": 0.5}
 _MAY_BE_A_COLUMN, _SURE_OF_A_COLUMN, _COLUMN_GUESSES = 0.45, 0.85, 3
 _SAMPLE, _SURELY_CJK = 6, 0.6  # long strips that tell a page's script, and the worth of a reading
+_MOSTLY_CJK, _SURE_AMONG_CJK = 0.4, 0.95  # a share of the strips, and the worth of a reading in an alphabet
 _NEAR_GAP = 0.25  # in word heights
 
 
@@ -47,10 +48,12 @@ class Strips:
         places = (np.arange(steps) + 0.5) / steps * (aspects + 2 * margin) - margin  # in word heights
         return (np.abs(places[:, :, None] - (self.gaps * aspects)[:, None]) < _NEAR_GAP).any(2)
 
-    def turned(self) -> "Strips":
-        return Strips(
-            outlines.turned(self.regions), outlines.turned(self.seen), self.views, -self.certainty, 1 - self.gaps
-        )
+    def turned(self, chosen: np.ndarray | bool = True) -> "Strips":
+        """With the `chosen` ones, (N,), upside down."""
+        rows = np.reshape(chosen, (-1, 1))
+        regions, seen = (np.where(rows[..., None, None], outlines.turned(own), own) for own in (self.regions, self.seen))
+        certainty = np.where(chosen, -self.certainty, self.certainty)
+        return Strips(regions, seen, self.views, certainty, np.where(rows, 1 - self.gaps, self.gaps))
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +75,7 @@ class Recognizer:
             if _is_stacked(reading) or (_worth(reading) < _MAY_BE_A_COLUMN and columns.is_vertical(region)):
                 column = columns.downwards(outlines.turned(region[None])[0] if is_turned[index] else region)
                 stacked = self._column(column)
-                if _is_stacked(reading) or _worth(stacked) > max(_worth(reading), _MAY_BE_A_COLUMN):
+                if _worth(stacked) > (0 if _is_stacked(reading) else max(_worth(reading), _MAY_BE_A_COLUMN)):
                     readings[index], is_turned[index] = stacked, not np.array_equal(column, region)
         return readings, is_turned
 
@@ -102,13 +105,23 @@ class Recognizer:
         read("cjk_reader", np.setdiff1d(routed, presumed))
         for at in np.intersect1d(routed, presumed).tolist():
             readings[at], is_turned[at] = presumed_readings[at]
+        if len(routed) + len(settled) > _MOSTLY_CJK * count:
+            # A lone simple character, such as 이 or 十, passes for Latin signs.
+            others = np.setdiff1d(np.arange(count), [*routed, *presumed])
+            doubtful = others[np.array([_worth(readings[at]) < _SURE_AMONG_CJK for at in others], bool)]
+            for at, reading, turned in zip(doubtful, *self._both_ways("cjk_reader", strips[doubtful]), strict=True):
+                if CJK.search(reading.text) and _worth(reading) > _worth(readings[at]):
+                    readings[at], is_turned[at] = reading, turned
         return readings, is_turned
 
     def _both_ways(self, stage: str, strips: Strips) -> tuple[list[Reading], np.ndarray]:
         """The detector sees a word's surroundings and the reader its letters. Where they doubt, try both ways."""
-        readings, is_turned = self._read(stage, strips), np.zeros(len(strips.regions), bool)
+        # The detector often takes Hangul for upside down, and most pages are upright.
+        is_turned = (strips.regions[:, 0, -1, 0] < strips.regions[:, 0, 0, 0]) & (stage == "cjk_reader")
+        strips = strips.turned(is_turned)
+        readings = self._read(stage, strips)
         upside_down = np.array([reading.upside_down for reading in readings])
-        certainty = np.minimum(strips.certainty, _MOST_CERTAINTY[stage])
+        certainty = strips.certainty.clip(-_MOST_CERTAINTY[stage], _MOST_CERTAINTY[stage])
         doubtful = np.flatnonzero(certainty - upside_down < _SURE_OF_DIRECTION)
         if stage == "cjk_reader":
             # Its characters are not legible upside down.
@@ -118,7 +131,7 @@ class Recognizer:
         for index, other in zip(doubtful, self._read(stage, strips[doubtful].turned()), strict=True):
             evidence = certainty[index] + (other.upside_down - upside_down[index]) / 2
             if evidence + np.log((readings[index].confidence + 0.01) / (other.confidence + 0.01)) < 0:
-                readings[index], is_turned[index] = other, True
+                readings[index], is_turned[index] = other, not is_turned[index]
         return readings, is_turned
 
     def _read(self, stage: str, strips: Strips) -> list[Reading]:
@@ -158,13 +171,13 @@ class Recognizer:
     def _column(self, region: np.ndarray) -> Reading:
         """The best reading of a few guesses at how many characters stand in it."""
         best = Reading((), 0.0, 0.0)
-        for count in columns.likely_counts(self.image, region)[:_COLUMN_GUESSES]:
-            row = columns.as_row(self.image, region, count, crops.span_aspect(self.config.cjk_charset))
+        for cuts in columns.likely_cuts(self.image, region)[:_COLUMN_GUESSES]:
+            row = columns.as_row(self.image, region, cuts, crops.span_aspect(self.config.cjk_charset))
             no_gaps = np.zeros((1, row.shape[2] // STEP), bool)
             [reading] = self._run("reader", row, None, no_gaps)
             if CJK_MARK in reading.text and self.config.cjk_charset:
                 [reading] = self._run("cjk_reader", row, None, no_gaps)
-            if len((reading := columns.with_long_vowels(reading.as_one_word())).text) == count:
+            if len((reading := columns.with_long_vowels(reading.as_one_word())).text) == len(cuts) - 1:
                 best = max(best, reading, key=_worth)
             if _worth(best) > _SURE_OF_A_COLUMN:
                 break

@@ -2,21 +2,24 @@
 
 import heapq
 from collections import defaultdict
+from functools import cache
+from itertools import compress
 from operator import itemgetter
 
 import numpy as np
 
 from spotting.models.ctc import Reading, Token
 from spotting.text import vocabulary
-from spotting.text.scripts import CJK, MARKS
+from spotting.text.scripts import CJK, MARKS, cjk_characters
 
-_SURE, _HOPELESS = 0.97, 0.02  # a word's confidence
+_SURE, _HOPELESS = 0.97, 0.06  # a word's confidence
 _LEAST_CHANCE = 0.01  # of a class at one step
 _BEAM = 12
 _SHORTEST, _LONGEST = 3, 24  # characters
 # A word's odds against an unknown string are (_RAREST / its rank) ** _SLOPE.
 _RAREST, _SLOPE = 5e6, 0.4
 _PAIR_RAREST, _PAIR_SLOPE = 2e6, 0.4
+_FOREIGN_ODDS = 0.1  # of a character that the rest of the run's language lacks, such as 歷 among Japanese
 
 type Choices = list[tuple[str, float]]
 """What one step may be, with each one's chance. The blank is the empty string."""
@@ -98,10 +101,15 @@ def _by_pairs(token: Token, steps: list[Choices]) -> Token:
     text, confidence = list(token.text), token.confidence
     if len(slots) != len(text):
         return token
+    native = _likeliest_repertoire(token.text)
     for at, slot in enumerate(slots):
         if len(slot) > 1 + ("" in slot) and text[at] in slot:
             before, after = "".join(text[max(at - 1, 0) : at]), "".join(text[at + 1 : at + 2])
-            weighed = {one: chance * _pair_odds(before + one) * _pair_odds(one + after) for one, chance in slot.items() if one}
+            weighed = {
+                one: chance * _pair_odds(before + one) * _pair_odds(one + after) * _script_odds(one, native)
+                for one, chance in slot.items()
+                if one
+            }
             best = max(weighed, key=weighed.__getitem__)
             share = sum(slot[one] for one in weighed)
             confidence *= share * weighed[best] / sum(weighed.values()) / slot[text[at]]
@@ -111,3 +119,23 @@ def _by_pairs(token: Token, steps: list[Choices]) -> Token:
 
 def _pair_odds(pair: str) -> float:
     return max((_PAIR_RAREST / vocabulary.rank_of(pair)) ** _PAIR_SLOPE, 1) if len(pair) == 2 and min(pair) > "\u3000" else 1
+
+
+def _script_odds(character: str, native: frozenset[str]) -> float:
+    return _FOREIGN_ODDS if character not in native and character.isalpha() and CJK.match(character) else 1
+
+
+def _likeliest_repertoire(text: str) -> frozenset[str]:
+    """The characters of the languages that could have written the most of this text."""
+    counts = tuple(sum(map(own.__contains__, text)) for own in _repertoires())
+    return _joined(tuple(count == max(counts) for count in counts))
+
+
+@cache
+def _repertoires() -> list[frozenset[str]]:
+    return list(map(frozenset, cjk_characters().values()))
+
+
+@cache
+def _joined(chosen: tuple[bool, ...]) -> frozenset[str]:
+    return frozenset().union(*compress(_repertoires(), chosen))

@@ -3,8 +3,9 @@
 So the reader mends words that the detector broke or merged, and sees the punctuation between them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from spotting.geometry.resampling import Picture
 from spotting.models.ctc import Reading, Token
 from spotting.models.dense.outlining import Found
 from spotting.models.dense.search import View
-from spotting.models.glass_fast import addresses
+from spotting.models.glass_fast import addresses, plates
 from spotting.models.glass_fast.cells import cut_at_rules
 from spotting.models.glass_fast.crops import CROP_MARGINS
 from spotting.models.glass_fast.recognition import Recognizer, Strips
@@ -34,6 +35,7 @@ _CLEAR = 0.8  # the detector's score for words that are read together
 _SURELY_ONE_WORD = 0.9
 _SURE = 0.9  # the reader's; under it, a phrase's word is also read alone
 _LOST = 0.55
+_LEAST_FOR_A_PLATE, _MOST_BESIDE_A_PLATE = 0.2, 40  # a confidence, and words; more make a page
 _ICON_DOUBT = 5  # the power of the confidence of a sign that starts a line
 _MOST_PRIOR = 4.0  # logit that a word reads the way that the rest do
 
@@ -93,7 +95,22 @@ def read_words(recognizer: Recognizer, candidates: Candidates) -> list[Part]:
         may_part = len(members) == 1 or together[0].confidence < _LOST
         if is_own and may_part and len(apart) >= len(together) and _worth(apart) > _worth(together):
             parts = [part for part in parts if tuple(part.members) != members] + apart
-    return _with_whole_addresses(parts)
+    return _with_whole_addresses(_with_whole_plates(recognizer, strips, parts))
+
+
+def _with_whole_plates(recognizer: Recognizer, strips: Strips, parts: list[Part]) -> list[Part]:
+    if not recognizer.config.cjk_charset or len(parts) > _MOST_BESIDE_A_PLATE:
+        return parts
+
+    def whole(part: Part) -> Part:
+        own = strips[np.array(part.members * 2)]
+        regions, seen = (plates.lengthened(outline[0], part.text) for outline in (own.regions, own.seen))
+        readings, _ = recognizer.read(replace(own, regions=regions, seen=seen))
+        read = (Part(one.as_one_word().text, one.confidence, at, part.members) for one, at in zip(readings, regions, strict=True))
+        fitting = [one for one in read if plates.completes(one.text, part.text) and one.confidence > _LEAST_FOR_A_PLATE]
+        return max(fitting, key=attrgetter("confidence"), default=part)
+
+    return [whole(part) if len(part.members) == 1 and plates.may_be_cut_short(part.text) else part for part in parts]
 
 
 def _with_whole_addresses(parts: list[Part]) -> list[Part]:
@@ -130,9 +147,7 @@ def _agreeing(strips: Strips) -> Strips:
     others = (weights * headings).sum() - weights * headings
     agreement = (others * headings.conj()).real / (weights.sum() - weights + 8)
     certainty = strips.certainty + _MOST_PRIOR * agreement
-    turned, is_turned = strips.turned(), (certainty < 0)[:, None, None, None]
-    regions, seen = np.where(is_turned, turned.regions, strips.regions), np.where(is_turned, turned.seen, strips.seen)
-    return Strips(regions, seen, strips.views, np.abs(certainty), strips.gaps)
+    return replace(strips, certainty=certainty).turned(certainty < 0)
 
 
 def _phrases(candidates: Candidates) -> list[list[int]]:
