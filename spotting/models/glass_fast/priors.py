@@ -6,24 +6,28 @@ import numpy as np
 
 from spotting.models import ctc
 from spotting.models.ctc import Reading
+from spotting.models.glass_fast.spacing import weigh_spaces
 from spotting.models.glass_fast.spelling import respelled
 from spotting.text.scripts import MARKS, STACKED_MARK
 from spotting.text.shapes import alphabets_charset, reads_shapes
 
-_SPACE_ODDS = 10.0  # where the detector saw a gap
+_SPACE_ODDS, _CJK_SPACE_ODDS = 4.0, 10.0  # where the detector saw a gap
 _FOREIGN_ODDS = 0.1  # of a letter outside ASCII, among words that surely have none
 _SURE = 0.6
 _SHIPPED = frozenset(alphabets_charset())
 
 
 def decode(probabilities: np.ndarray, charset: str, upside_down: np.ndarray, at_gaps: np.ndarray) -> list[Reading]:
-    """`at_gaps` is (N, steps). A blurred English word would often gain an accent, so those need a sure example."""
+    """`at_gaps` is (N, steps), and `probabilities` are overwritten.
+
+    A blurred English word would often gain an accent, so those need a sure example.
+    """
     if (space := ctc.classes_of(charset).get(" ")) and at_gaps.any():
-        probabilities = probabilities.copy()
-        spaces = probabilities[..., space][at_gaps]
-        probabilities[at_gaps] /= (1 + spaces * (_SPACE_ODDS - 1))[:, None]
-        probabilities[..., space][at_gaps] *= _SPACE_ODDS
+        spaces, odds = probabilities[..., space][at_gaps], _SPACE_ODDS if STACKED_MARK in charset else _CJK_SPACE_ODDS
+        probabilities[at_gaps] /= (1 + spaces * (odds - 1))[:, None]
+        probabilities[..., space][at_gaps] *= odds
     if STACKED_MARK in charset:
+        weigh_spaces(probabilities, charset)
         weighed = probabilities * _odds_among_ascii(charset)
         # What `characters` took away stays lost.
         weighed *= probabilities.sum(2, keepdims=True) / np.maximum(weighed.sum(2, keepdims=True), 1e-9)
