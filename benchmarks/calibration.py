@@ -9,7 +9,9 @@ prints the one that suits all kinds best, with the errors that it would leave.
 import argparse
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -36,20 +38,26 @@ def outcomes(labels: list[Label], words: list[Word], in_place: bool) -> Iterator
             left -= own
 
 
-def read(spotter: Spotter, location: str) -> np.ndarray:
-    """(3, words): score, length, and how much is right."""
+class Judged(NamedTuple):
+    scores: np.ndarray
+    texts: list[str]
+    right: np.ndarray  # how much of each word is
+
+
+def read(spotter: Spotter, location: str) -> Judged:
     scenes = [Scene.from_row(row) for row in Shards.open(location).validation_rows()]
     in_place = np.mean([" " in label.text or label.polygon is None for one in scenes for label in one.labels]) < 0.1
     results = spotter.read_many(scene.image for scene in scenes)
     judged = (outcomes(scene.labels, result.words, in_place) for scene, result in zip(scenes, results, strict=True))
-    return np.array([(word.score, scores.as_a_word(1, word.text)[1], right) for one in judged for word, right in one]).T
+    words, right = zip(*chain.from_iterable(judged), strict=True)
+    return Judged(np.array([word.score for word in words]), [word.text for word in words], np.array(right))
 
 
-def fitted(kinds: list[np.ndarray]) -> tuple[float, ...]:
+def fitted(kinds: list[Judged]) -> tuple[float, ...]:
     """Logistic regression, in which each kind weighs the same."""
-    raw, lengths, right = np.hstack(kinds)
-    terms = scores.terms(raw, lengths)
-    weights = np.concatenate([np.full(kind.shape[1], 1 / kind.shape[1]) for kind in kinds])
+    terms = np.vstack([scores.terms(kind.scores, kind.texts) for kind in kinds])
+    right = np.concatenate([kind.right for kind in kinds])
+    weights = np.concatenate([np.full(len(kind.texts), 1 / len(kind.texts)) for kind in kinds])
 
     def loss(factors: np.ndarray) -> float:
         logits = terms @ factors
@@ -72,8 +80,9 @@ spotter = Spotter.load(args.model, min_score=0.05)
 kinds = [read(spotter, location) for location in args.shards]
 if calibration := fitted(kinds) if args.fit else ():
     print(f'"calibration": {list(calibration)}')
-for location, (raw, lengths, right) in zip(args.shards, kinds, strict=True):
-    chances = scores.calibrated(raw, lengths, calibration)
+for location, (raw, texts, right) in zip(args.shards, kinds, strict=True):
+    chances = scores.calibrated(raw, texts, calibration)
+    lengths = np.array([scores.as_a_word(1, text)[1] for text in texts])
     parts = {"short": lengths <= LONGEST_SHORT, "long": lengths > LONGEST_SHORT}
     errors = (f"{name} {calibration_error(chances[own], right[own]):.3f} of {own.sum()}" for name, own in parts.items())
     print(f"{Path(location).name}: {', '.join(errors)}")

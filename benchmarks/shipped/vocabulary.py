@@ -13,12 +13,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from spotting.text import scripts, vocabulary
-from spotting.text.shapes import alphabets_charset, to_shapes
 
 MOST_WORDS = {"eng": 60_000} | dict.fromkeys("fra deu spa por ita pol ces tur vie rus ukr ell".split(), 25_000)
-MOST_WORDS |= dict.fromkeys("ron hun slk nld swe dan nor fin isl est lav lit hrv slv mlt cat sqi bul srp".split(), 8_000)
+MOST_WORDS |= dict.fromkeys(
+    "ron hun slk nld swe dan nor fin isl est lav lit hrv slv mlt cat sqi bul srp".split(), 8_000
+)
 PLAIN_FOREIGN = 8  # times rarer: a word without accents, in a list other than English
-CHARSET = alphabets_charset()
 langdata, coco_text = map(Path, sys.argv[1:])
 ranks: dict[str, float] = {}
 
@@ -36,8 +36,9 @@ def add_words(words: list[str], most: int, is_english: bool) -> None:
     for rank, word in enumerate(list(distinct)[:most], 1):
         # Greek capitals have no accents.
         capitals = re.sub("(?<=[Α-Ω])\u0301", "", unicodedata.normalize("NFD", word.upper()))
+        rarity = 1 if is_english or not word.isascii() else PLAIN_FOREIGN
         for form in (word, word.title(), unicodedata.normalize("NFC", capitals)):
-            add(vocabulary.key_of(to_shapes(form, CHARSET)), rank * (1 if is_english or not word.isascii() else PLAIN_FOREIGN))
+            add(vocabulary.key_of(form), rank * rarity)
 
 
 for language, most in MOST_WORDS.items():

@@ -1,7 +1,10 @@
 """A word's score: the chance that it is right."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from spotting.text import vocabulary
 from spotting.text.scripts import UNSPACED
 
 _DETECTOR_SAY = 0.3  # the power of the detector's score
@@ -25,12 +28,16 @@ def raw_scores(confidence: np.ndarray, detected: np.ndarray) -> np.ndarray:
     return confidence * detected**_DETECTOR_SAY
 
 
-def terms(raw: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """(N, 5): what a model's `calibration` weighs to give each word's logit of being right."""
-    raw = raw.clip(1e-4, 0.999)
+def terms(raw: np.ndarray, texts: Sequence[str]) -> np.ndarray:
+    """(N, 7): what a model's `calibration` weighs to give each word's logit of being right."""
+    raw, lengths = raw.clip(1e-4, 0.999), np.array([as_a_word(1, text)[1] for text in texts])
     logits, log_lengths = np.log(raw / (1 - raw)), np.log(np.maximum(lengths, 1))
-    return np.stack([np.ones_like(logits), logits, log_lengths, logits * log_lengths, lengths == 1], 1)
+    is_unspaced = np.array([bool(UNSPACED.search(text)) for text in texts])
+    is_strange = np.array([vocabulary.is_strange(text) for text in texts]) & ~is_unspaced
+    by_length = log_lengths, logits * log_lengths, lengths == 1
+    return np.stack([np.ones_like(logits), logits, *by_length, is_unspaced, is_strange], 1)
 
 
-def calibrated(raw: np.ndarray, lengths: np.ndarray, calibration: tuple[float, ...]) -> np.ndarray:
-    return 1 / (1 + np.exp(-(terms(raw, lengths) * calibration).sum(1))) if calibration else raw
+def calibrated(raw: np.ndarray, texts: Sequence[str], calibration: tuple[float, ...]) -> np.ndarray:
+    """A `calibration` may weigh only the first terms."""
+    return 1 / (1 + np.exp(-terms(raw, texts)[:, : len(calibration)] @ calibration)) if calibration else raw

@@ -11,15 +11,24 @@ from pathlib import Path
 
 import numpy as np
 
+from spotting.text.shapes import SAME_SHAPE
+
+SHORTEST = 3  # letters; nearly all shorter strings are words somewhere
+_SHAPES = str.maketrans(SAME_SHAPE)
 _TABLE = Path(__file__).with_name("vocabulary.npy")
 _RANK_BITS = 0b1111
 _COMMONEST = 16  # the rank that the first power stands for
 _PUNCTUATION = "\"'()[]*,.:;!?«»„“”‘’¿¡…"
 
 
-def key_of(shapes: str) -> str:
-    """For a word in the reader's classes, whatever its case and the punctuation around it."""
-    return shapes.strip(_PUNCTUATION).lower()
+def key_of(text: str) -> str:
+    """For a word's shapes, whatever its case and the punctuation around it."""
+    return text.translate(_SHAPES).strip(_PUNCTUATION).lower()
+
+
+def is_strange(text: str) -> bool:
+    """Whether it is letters alone, enough to tell, and no known word."""
+    return text.isalpha() and len(text) >= SHORTEST and math.isinf(rank_of(key_of(text)))
 
 
 def rank_of(key: str) -> float:

@@ -86,7 +86,7 @@ class GlassFast:
         confidence, lengths = np.array([scores.as_a_word(part.confidence, part.text) for part in parts]).T
         detected = np.array([candidates.scores[part.members].max() for part in parts])
         raw = scores.raw_scores(confidence, detected)
-        chances = scores.calibrated(raw, lengths, self._config.calibration).round(4)
+        chances = scores.calibrated(raw, [part.text for part in parts], self._config.calibration).round(4)
 
         is_foreign = np.array([not set(part.text).isdisjoint(scripts.MARKS) for part in parts])
         if np.mean([scripts.UNREAD_MARK in part.text for part in parts]) >= _MOSTLY_FOREIGN:

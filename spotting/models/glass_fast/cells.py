@@ -47,7 +47,10 @@ def _cells(ink: np.ndarray, aspect: float) -> list[Stretch]:
     has_ink, rules = ink[outside:-outside].any(0), []
     for start, end in np.flatnonzero(np.diff(is_rule, prepend=False, append=False)).reshape(-1, 2).tolist():
         around = max(start - clearance, 0), end + clearance
-        if has_ink[slice(*around)].sum() <= _THICKEST * columns_high and not has_ink[[around[0], min(around[1], _COLUMNS) - 1]].all():
+        if (
+            has_ink[slice(*around)].sum() <= _THICKEST * columns_high
+            and not has_ink[[around[0], min(around[1], _COLUMNS) - 1]].all()
+        ):
             rules.append(around)
     cells, margin = [], _MARGIN / aspect
     for (_, start), (end, _) in pairwise([(0, 0), *rules, (_COLUMNS, 0)]) if rules else ():

@@ -51,7 +51,9 @@ class Strips:
     def turned(self, chosen: np.ndarray | bool = True) -> "Strips":
         """With the `chosen` ones, (N,), upside down."""
         rows = np.reshape(chosen, (-1, 1))
-        regions, seen = (np.where(rows[..., None, None], outlines.turned(own), own) for own in (self.regions, self.seen))
+        regions, seen = (
+            np.where(rows[..., None, None], outlines.turned(own), own) for own in (self.regions, self.seen)
+        )
         certainty = np.where(chosen, -self.certainty, self.certainty)
         return Strips(regions, seen, self.views, certainty, np.where(rows, 1 - self.gaps, self.gaps))
 

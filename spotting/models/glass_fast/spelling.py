@@ -15,7 +15,7 @@ from spotting.text.scripts import CJK, MARKS, cjk_characters
 _SURE, _HOPELESS = 0.97, 0.06  # a word's confidence
 _LEAST_CHANCE = 0.01  # of a class at one step
 _BEAM = 12
-_SHORTEST, _LONGEST = 3, 24  # characters
+_LONGEST = 24  # characters
 # A word's odds against an unknown string are (_RAREST / its rank) ** _SLOPE.
 _RAREST, _SLOPE = 5e6, 0.4
 _PAIR_RAREST, _PAIR_SLOPE = 2e6, 0.4
@@ -70,7 +70,7 @@ def _spellings(steps: list[Choices]) -> dict[str, float]:
 
 
 def _odds(key: str) -> float:
-    is_telling = len(key) >= _SHORTEST or not key.isascii()
+    is_telling = len(key) >= vocabulary.SHORTEST or not key.isascii()
     return max((_RAREST / vocabulary.rank_of(key)) ** _SLOPE, 1) if is_telling else 1
 
 
@@ -118,7 +118,11 @@ def _by_pairs(token: Token, steps: list[Choices]) -> Token:
 
 
 def _pair_odds(pair: str) -> float:
-    return max((_PAIR_RAREST / vocabulary.rank_of(pair)) ** _PAIR_SLOPE, 1) if len(pair) == 2 and min(pair) > "\u3000" else 1
+    return (
+        max((_PAIR_RAREST / vocabulary.rank_of(pair)) ** _PAIR_SLOPE, 1)
+        if len(pair) == 2 and min(pair) > "\u3000"
+        else 1
+    )
 
 
 def _script_odds(character: str, native: frozenset[str]) -> float:

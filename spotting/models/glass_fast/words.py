@@ -106,7 +106,10 @@ def _with_whole_plates(recognizer: Recognizer, strips: Strips, parts: list[Part]
         own = strips[np.array(part.members * 2)]
         regions, seen = (plates.lengthened(outline[0], part.text) for outline in (own.regions, own.seen))
         readings, _ = recognizer.read(replace(own, regions=regions, seen=seen))
-        read = (Part(one.as_one_word().text, one.confidence, at, part.members) for one, at in zip(readings, regions, strict=True))
+        read = (
+            Part(one.as_one_word().text, one.confidence, at, part.members)
+            for one, at in zip(readings, regions, strict=True)
+        )
         fitting = [one for one in read if plates.completes(one.text, part.text) and one.confidence > _LEAST_FOR_A_PLATE]
         return max(fitting, key=attrgetter("confidence"), default=part)
 
