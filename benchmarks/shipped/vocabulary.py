@@ -14,10 +14,11 @@ from pathlib import Path
 
 from spotting.text import scripts, vocabulary
 
-MOST_WORDS = {"eng": 60_000} | dict.fromkeys("fra deu spa por ita pol ces tur vie rus ukr ell".split(), 25_000)
-MOST_WORDS |= dict.fromkeys(
-    "ron hun slk nld swe dan nor fin isl est lav lit hrv slv mlt cat sqi bul srp".split(), 8_000
-)
+LANGUAGES = {
+    60_000: "eng",
+    25_000: "fra deu spa por ita pol ces tur vie rus ukr ell",
+    8_000: "ron hun slk nld swe dan nor fin isl est lav lit hrv slv mlt cat sqi bul srp",
+}  # by how many words are taken from each
 PLAIN_FOREIGN = 8  # times rarer: a word without accents, in a list other than English
 langdata, coco_text = map(Path, sys.argv[1:])
 ranks: dict[str, float] = {}
@@ -41,10 +42,11 @@ def add_words(words: list[str], most: int, is_english: bool) -> None:
             add(vocabulary.key_of(form), rank * rarity)
 
 
-for language, most in MOST_WORDS.items():
-    add_words(listed(language), most, language == "eng")
+for most, languages in LANGUAGES.items():
+    for language in languages.split():
+        add_words(listed(language), most, language == "eng")
 seen = (line.split("\t") for line in coco_text.read_text("utf-8").splitlines())
-add_words([word for word, count in seen if int(count) > 1], MOST_WORDS["eng"], True)
+add_words([word for word, count in seen if int(count) > 1], max(LANGUAGES), True)
 
 for language in ("chi_sim", "chi_tra", "jpn", "kor"):
     counts = Counter[str]()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spotting.text import vocabulary
-from spotting.text.scripts import UNSPACED
+from spotting.text.scripts import CJK, UNSPACED
 
 _DETECTOR_SAY = 0.3  # the power of the detector's score
 _SHORT_WORD, _LONG_WORD, LONGEST_WORD = 2, 12, 20  # characters
@@ -32,10 +32,10 @@ def terms(raw: np.ndarray, texts: Sequence[str]) -> np.ndarray:
     """(N, 7): what a model's `calibration` weighs to give each word's logit of being right."""
     raw, lengths = raw.clip(1e-4, 0.999), np.array([as_a_word(1, text)[1] for text in texts])
     logits, log_lengths = np.log(raw / (1 - raw)), np.log(np.maximum(lengths, 1))
-    is_unspaced = np.array([bool(UNSPACED.search(text)) for text in texts])
-    is_strange = np.array([vocabulary.is_strange(text) for text in texts]) & ~is_unspaced
+    is_cjk = np.array([bool(CJK.search(text)) for text in texts])
+    is_strange = np.array([vocabulary.is_strange(text) for text in texts]) & ~is_cjk
     by_length = log_lengths, logits * log_lengths, lengths == 1
-    return np.stack([np.ones_like(logits), logits, *by_length, is_unspaced, is_strange], 1)
+    return np.stack([np.ones_like(logits), logits, *by_length, is_cjk, is_strange], 1)
 
 
 def calibrated(raw: np.ndarray, texts: Sequence[str], calibration: tuple[float, ...]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Outlines that run across a table's rules are cut there. The detector takes a row of narrow cells for a spaced word."""
+"""The detector takes a row of narrow cells for a spaced word, so outlines are cut at a table's rules."""
 
 from itertools import pairwise
 
@@ -47,10 +47,8 @@ def _cells(ink: np.ndarray, aspect: float) -> list[Stretch]:
     has_ink, rules = ink[outside:-outside].any(0), []
     for start, end in np.flatnonzero(np.diff(is_rule, prepend=False, append=False)).reshape(-1, 2).tolist():
         around = max(start - clearance, 0), end + clearance
-        if (
-            has_ink[slice(*around)].sum() <= _THICKEST * columns_high
-            and not has_ink[[around[0], min(around[1], _COLUMNS) - 1]].all()
-        ):
+        beside = has_ink[slice(*around)]
+        if beside.sum() <= _THICKEST * columns_high and not (beside[0] and beside[-1]):
             rules.append(around)
     cells, margin = [], _MARGIN / aspect
     for (_, start), (end, _) in pairwise([(0, 0), *rules, (_COLUMNS, 0)]) if rules else ():

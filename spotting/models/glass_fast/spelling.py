@@ -94,7 +94,7 @@ def _by_pairs(token: Token, steps: list[Choices]) -> Token:
     slots: list[dict[str, float]] = []
     last = ""
     for choices in filter(None, steps):
-        character, chance = max(choices, key=itemgetter(1))
+        character, _ = max(choices, key=itemgetter(1))
         if character and character != last:
             slots.append(dict(choices))
         last = character
