@@ -18,7 +18,7 @@ from tests.helpers import sign
 
 DEJAVU = Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf"
 ALLOWED_FALL = 2
-PHOTOGRAPHS, PAGES = 71.0, 69.0  # a little under what one processor gives, since others round differently
+PHOTOGRAPHS, PAGES = 75.0, 69.0  # a little under what one processor gives, since others round differently
 
 
 def page(text: str, size: int = 28, font: str | Path = DEJAVU) -> Image.Image:
