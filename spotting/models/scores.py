@@ -33,7 +33,7 @@ def terms(raw: np.ndarray, texts: Sequence[str]) -> np.ndarray:
     raw, lengths = raw.clip(1e-4, 0.999), np.array([as_a_word(1, text)[1] for text in texts])
     logits, log_lengths = np.log(raw / (1 - raw)), np.log(np.maximum(lengths, 1))
     is_cjk = np.array([bool(CJK.search(text)) for text in texts])
-    is_strange = np.array([vocabulary.is_strange(text) for text in texts]) & ~is_cjk
+    is_strange = np.array([vocabulary.is_strange(text) for text in texts])
     is_letterless = np.array([not any(map(str.isalpha, text)) for text in texts])
     by_length = log_lengths, logits * log_lengths, lengths == 1
     return np.stack([np.ones_like(logits), logits, *by_length, is_cjk, is_strange, is_letterless], 1)

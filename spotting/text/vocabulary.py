@@ -11,9 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
+from spotting.text.scripts import LETTERS
 from spotting.text.shapes import SAME_SHAPE
 
 SHORTEST = 3  # letters; nearly all shorter strings are words somewhere
+_LETTERS = frozenset("".join(LETTERS.values()))
 _SHAPES = str.maketrans(SAME_SHAPE)
 _TABLE = Path(__file__).with_name("vocabulary.npy")
 _RANK_BITS = 0b1111
@@ -27,8 +29,8 @@ def key_of(text: str) -> str:
 
 
 def is_strange(text: str) -> bool:
-    """Whether it is letters alone, enough to tell, and no known word."""
-    return text.isalpha() and len(text) >= SHORTEST and math.isinf(rank_of(key_of(text)))
+    """Whether it is no known word, though it is long enough to tell and in an alphabet that the table has."""
+    return _LETTERS.issuperset(text) and len(text) >= SHORTEST and math.isinf(rank_of(key_of(text)))
 
 
 def rank_of(key: str) -> float:
