@@ -24,6 +24,8 @@ from spotting_jobs.recipe_files import load_recipe
 IMAGES = 20
 SHORT = ["optimizer=muon", "learning_rate=1e-3", "drops=[]", "warmup_share=0.03", "decay_share=0.6"]
 SHORT += ["images_per_step=2", "turned_share=0", "validations=5"]
+# GLASS shows a wide image at one size only, which must be the size that it is then read at.
+CHANGES = {"glass-r50": [*SHORT, "image_size=1280"], "mango-r50": SHORT}
 
 
 def write_shards(source: Source, folder: str) -> None:
@@ -57,13 +59,14 @@ class Printing:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model", choices=["glass-r50", "mango-r50"])
+    parser.add_argument("model", choices=CHANGES)
     parser.add_argument("images")
     parser.add_argument("labels")
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
-    recipe = load_recipe(f"{arguments.model}-pretrain", [*SHORT, f"steps={arguments.steps}", *arguments.set])
+    changes = [*CHANGES[arguments.model], f"steps={arguments.steps}", *arguments.set]
+    recipe = load_recipe(f"{arguments.model}-pretrain", changes)
     with tempfile.TemporaryDirectory() as shards, tempfile.TemporaryDirectory() as storage:
         write_shards(Source(arguments.images, arguments.labels), shards)
         train_locally(Run.open(recipe, [shards], None, None, storage), Printing())

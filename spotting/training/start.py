@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from spotting.errors import SpotError
+from spotting.io import files
 from spotting.models import architecture
 from spotting.models.config import ModelConfig
 from spotting.models.folder import ModelFolder
@@ -24,7 +25,7 @@ def starting_network(run: Run, is_resumed: bool) -> Network:
     if run.start:
         start = ModelFolder.find(run.start_model)
         network.load_state_dict(_by_character(load_network(start).state_dict(), start.config, network, recipe))
-    elif recipe.pretrained.startswith("timm/"):
+    elif recipe.pretrained.startswith("timm/") or recipe.pretrained.endswith(".safetensors"):
         _adopt(network, _imagenet_weights(recipe.pretrained, network), recipe.pretrained)
     elif recipe.pretrained:
         _adopt(network, _weights_of(recipe.pretrained, network, recipe), recipe.pretrained)
@@ -61,14 +62,25 @@ def _by_character(
 
 
 def _imagenet_weights(name: str, network: Network) -> dict[str, Tensor]:
-    from huggingface_hub import hf_hub_download
-
+    """Those of a timm ResNet, from a file or from Hugging Face."""
     place = next((place for place, _ in network.named_modules() if place.endswith(".resnet")), "")
     try:
-        weights = safetensors.torch.load_file(hf_hub_download(name, "model.safetensors"))
-    except OSError as error:
-        raise SpotError(f'{name}: cannot be downloaded from Hugging Face; --set pretrained="" does without') from error
+        weights = safetensors.torch.load(files.read_bytes(name if name.endswith(".safetensors") else _downloaded(name)))
+    except (OSError, safetensors.SafetensorError) as error:
+        raise SpotError(f"{name}: cannot be read as pretrained weights: {error}") from error
     return {f"{place}.{key}": value for key, value in weights.items()}
+
+
+def _downloaded(name: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(name, "model.safetensors")
+    except OSError as error:
+        raise SpotError(
+            f"{name}: cannot be downloaded from Hugging Face; give a copy with --set pretrained=FILE.safetensors, "
+            'or do without with --set pretrained=""'
+        ) from error
 
 
 def _adopt(network: Network, weights: dict[str, Tensor], source: str) -> None:

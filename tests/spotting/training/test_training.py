@@ -240,6 +240,19 @@ def test_imagenet_weights_fill_the_whole_resnet(tmp_path):
     assert len(norms) == 53 and all(norm.running_mean.any() for norm in norms)
 
 
+def test_imagenet_weights_may_come_from_a_file(tmp_path):
+    copy = tmp_path / "resnet.safetensors"
+    recipe = load_recipe("glass-r50-pretrain", ["rendered_share=1", "model.width=0.03", f"pretrained={copy}"])
+    run = Run.open(recipe, [], None, None, str(tmp_path))
+    with pytest.raises(SpotError, match=r"resnet\.safetensors: cannot be read"):
+        starting_network(run, False)
+    copy.write_text("<html>")
+    with pytest.raises(SpotError, match=r"resnet\.safetensors: cannot be read"):
+        starting_network(run, False)
+    safetensors.torch.save_file({"bn1.running_mean": torch.full((64,), 3.0).half()}, copy)
+    assert starting_network(run, False).backbone.resnet.bn1.running_mean.tolist() == [3] * 64
+
+
 def test_words_larger_than_a_view_are_still_learned_as_text(tmp_path):
     helpers.write_signs(tmp_path, "train", [helpers.sign({(600, 400): "MARKET"}, (1200, 800), 150)])
     recipe = tiny_recipe(rendered_share=0, extra_text_share=0, images_per_step=60, image_size=256)
