@@ -20,7 +20,7 @@ from spotting_jobs.recipe_files import load_recipe
 TASKS = {"plain": Task(), "cluttered": Task(heights=(8, 64), strokes=10)}
 ABLATIONS = {name: [f"model.features={name}"] for name in ("global", "local", "concatenated", "fused")}
 ABLATIONS["fused-l1"] = ["model.angle_loss=l1"]
-BATCH = ["images_per_step=4", "words_per_step=16"]
+BATCH = ["images_per_step=4", "words_per_step=24", "model.crop_side=48"]
 
 
 def ablate(name: str, task: Task, seed: int, steps: int, diagnoses: bool) -> None:
@@ -44,7 +44,7 @@ def ablate(name: str, task: Task, seed: int, steps: int, diagnoses: bool) -> Non
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=700)
     parser.add_argument("--only", nargs="+", choices=ABLATIONS, default=list(ABLATIONS))
     parser.add_argument("--task", choices=TASKS, default="plain")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])

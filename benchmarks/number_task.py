@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count
 
 import cv2
@@ -77,6 +78,7 @@ class Task:
             return ModelFolder.from_files(ModelFolder.find(run.model).contents())
 
 
+@cache
 def _number(text: str) -> tuple[Image.Image, Label]:
     sheet = Image.new("L", (round(FONT.getlength(text)) + 8, 48))
     ImageDraw.Draw(sheet).text((sheet.width / 2, 24), text, 255, FONT, "mm")

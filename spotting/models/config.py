@@ -39,6 +39,8 @@ class ModelConfig:
     """These two are glass-r50's ablations."""
     true_boxes: bool = optional(False)
     """Whether glass-r50's recogniser learns from true boxes and not from proposals, and is validated on them."""
+    crop_side: int = optional(128)
+    """Of glass-r50's local crops. Its global and local features are 1/16 of that high, and 1/4 of it long."""
     revision: Literal[1, 2] = field(default=2, metadata={"unstated": True})
     """The layers of glass-r50 and mango-r50: 1 is those of release 0.3.0. It is no part of a run's name."""
 
@@ -53,9 +55,13 @@ class ModelConfig:
             raise SpotError("a model's charset must hold characters, each once")
         if min(self.width, self.max_pixels, self.coarse_scale, self.max_length, self.grid) <= 0:
             raise SpotError("a model's width, max_pixels, coarse_scale, max_length and grid must be over 0")
-        is_ablated = (self.features, self.angle_loss, self.true_boxes) != ("fused", "sine-squared", False)
-        if is_ablated and self.architecture != "glass-r50":
-            raise SpotError(f"features, angle_loss and true_boxes are glass-r50's, not {self.architecture}'s")
+        if self.crop_side % 16 or self.crop_side < 32:
+            raise SpotError("a model's crop_side must be a multiple of 16, from 32")
+        switches = (self.features, self.angle_loss, self.true_boxes, self.crop_side)
+        if switches != ("fused", "sine-squared", False, 128) and self.architecture != "glass-r50":
+            raise SpotError(
+                f"features, angle_loss, true_boxes and crop_side are glass-r50's, not {self.architecture}'s"
+            )
 
     @property
     def is_full_size(self) -> bool:

@@ -73,13 +73,15 @@ class Proposer(nn.Module):
     @staticmethod
     @torch.no_grad()
     def proposals(places: list[Tensor], outputs: list[Tensor], most: int) -> Tensor:
+        """One image's best boxes (most, 5), after NMS within each level. It is one pass, as each waits for the GPU."""
         found = []
-        for own, output in zip(places, outputs, strict=True):
-            logits, best = output[:, 0].topk(min(len(own), _PER_LEVEL, 2 * most))
-            boxes = rotated.decoded(own[best], output[best, 1:]).nan_to_num(1, 1, 1)
-            found.append(torch.cat([boxes, logits[:, None]], 1)[rotated.nms(boxes, logits, 0.7)])
-        scored = torch.cat(found)
-        return scored[scored[:, 5].topk(min(len(scored), most)).indices, :5]
+        for level, (own, output) in enumerate(zip(places, outputs, strict=True)):
+            best = output[:, 0].topk(min(len(own), _PER_LEVEL, 2 * most)).indices
+            found.append((own[best], output[best], torch.full_like(best, level)))
+        own, output, levels = map(torch.cat, zip(*found, strict=True))
+        logits, best = output[:, 0].topk(min(len(own), 4 * most))
+        boxes = rotated.decoded(own[best], output[best, 1:]).nan_to_num(1, 1, 1)
+        return boxes[rotated.nms(boxes, logits, 0.7, levels[best])[:most]]
 
     def losses(self, places: Tensor, output: Tensor, truth: Truth, rng: np.random.Generator) -> dict[str, Tensor]:
         """From one image's anchors (A, 5), and their logits and deltas (A, 6)."""

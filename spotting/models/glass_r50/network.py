@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from spotting.geometry import outlines
 from spotting.geometry.resampling import coverage
@@ -32,6 +32,10 @@ def _proposal_count(images: Tensor) -> int:
     return max(48, images.shape[1] * images.shape[2] * 300 // 10**6)
 
 
+def _learns(*parts: nn.Module) -> bool:
+    return any(weight.requires_grad for part in parts for weight in part.parameters())
+
+
 class GlassR50Network(Network):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -41,10 +45,20 @@ class GlassR50Network(Network):
         self.mask_head, self.recognizer = mask_head(channels), Recognizer(config, channels)
 
     def forward(self, batch: dict[str, Tensor], words: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        """Each loss is a mean over the images, so it does not matter how they are shared among workers."""
+        """Each loss is a mean over the images, so it does not matter how they are shared among workers.
+
+        A branch that is wholly frozen, and whose boxes are not needed, does not run.
+        """
         images = augmentation.recoloured(batch["images"].permute(0, 3, 1, 2), rng).permute(0, 2, 3, 1)
         levels = self.backbone(images)
-        losses, boxes, matches = self._detection_losses(batch, levels, rng)
+        losses: dict[str, Tensor] = {}
+        if _learns(self.proposer, self.box_head) or not self._config.true_boxes:
+            losses, boxes, matches = self._detection_losses(batch, levels, rng)
+        else:
+            # The optimisers and the workers expect a gradient for the coarse levels too.
+            levels[0] = levels[0] + 0 * sum(level.mean() for level in levels[1:])
+        if not _learns(self.mask_head, self.recognizer):
+            return losses
         if self._config.true_boxes:
             boxes, matches = batch["words.boxes"].to(images.device), np.arange(len(batch["words.boxes"]))
         return losses | self._word_losses(batch, images, levels, boxes, matches, words, rng)

@@ -1,4 +1,7 @@
-"""Global and local features of each box, their fusion, and an ASTER-style attention decoder."""
+"""Global and local features of each box, their fusion, and an ASTER-style attention decoder.
+
+Shapes are for the paper's `crop_side`, 128.
+"""
 
 from collections.abc import Sequence
 
@@ -9,8 +12,6 @@ from torch import Tensor, nn
 from spotting.models.config import ModelConfig
 from spotting.models.glass_r50 import rotated
 from spotting.models.layers import InterleavedAttention, Residual, SyncBatchNorm, conv, layer_norm
-
-_CROP, _FEATURES = (128, 128), (8, 32)
 
 
 def local_network(config: ModelConfig) -> nn.Sequential:
@@ -43,6 +44,11 @@ class AttentionDecoder(nn.Module):
         self.energy = nn.Linear(channels, 1, bias=False)
         self.cell = nn.GRUCell(2 * channels, channels)
         self.class_output = nn.Linear(channels, classes)
+        # With PyTorch's defaults the attention starts flat, and the last character drowns the glimpse.
+        gains = {self.keys: 1.7, self.query: 1.7, self.energy: 6, self.class_input: 0.2, self.class_output: 2}
+        for layer, gain in gains.items():
+            layer.get_parameter("weight").data *= gain
+        self.cell.weight_ih.data *= 2
 
     def forward(self, columns: Tensor, steps: int, teacher: Tensor | None = None) -> Tensor:
         """Logits (N, steps, classes) from `columns` (N, 32, C). Without a `teacher` it stops once all texts end."""
@@ -63,6 +69,8 @@ class AttentionDecoder(nn.Module):
 class Recognizer(nn.Module):
     def __init__(self, config: ModelConfig, channels: int) -> None:
         super().__init__()
+        side = config.crop_side
+        self._crop, self._features = (side, side), (side // 16, side // 4)
         sources = 1 if config.features in ("global", "local") else 2
         self.blend = None if config.features == "local" else nn.Conv2d(2 * channels, channels, 1)
         is_first_revision = config.revision == 1
@@ -94,10 +102,10 @@ class Recognizer(nn.Module):
         sources = []
         if self.blend is not None:
             pairs = zip(global_map, boxes, strict=True)
-            sources.append(torch.cat([rotated.roi_align(part, own, _FEATURES, 4) for part, own in pairs]))
+            sources.append(torch.cat([rotated.roi_align(part, own, self._features, 4) for part, own in pairs]))
         if self.local is not None:
             pairs = zip(images.permute(0, 3, 1, 2), boxes, strict=True)
-            crops = torch.cat([rotated.roi_align(image, own, _CROP, 1) for image, own in pairs])
+            crops = torch.cat([rotated.roi_align(image, own, self._crop, 1) for image, own in pairs])
             sources.append(self.local((crops.contiguous(memory_format=torch.channels_last) - 128) / 64))
         joined = self.fusion(*sources) if self.fusion else torch.cat(sources, 1)
         columns = self.encoder(joined).mean(2).transpose(1, 2)

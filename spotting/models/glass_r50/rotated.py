@@ -47,12 +47,16 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     return intersection / (first_area + second_area - intersection)
 
 
-def overlaps(first: Tensor, second: Tensor, least: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The pairs with an IoU over `least`: their rows in `first`, their rows in `second`, and the IoU."""
+def overlaps(first: Tensor, second: Tensor, least: float, among: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """The pairs with an IoU over `least`: their rows in `first`, their rows in `second`, and the IoU.
+
+    `among` (N, M) marks the only pairs that matter.
+    """
     step, found = _PAIRS // max(len(second), 1), []
     for start in range(0, max(len(first), 1), step):
         part = first[start : start + step]
-        rows, columns = _may_overlap(part, second, least).nonzero().T
+        is_candidate = _may_overlap(part, second, least)
+        rows, columns = (is_candidate if among is None else is_candidate & among[start : start + step]).nonzero().T
         values = iou(part[rows], second[columns])
         found.append([item[values > least] for item in (rows + start, columns, values)])
     rows, columns, values = map(torch.cat, zip(*found, strict=True))
@@ -89,11 +93,12 @@ def best_matches(boxes: Tensor, truths: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return best, matches, is_nearest
 
 
-def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
-    """The boxes that no better, kept box overlaps by more than `threshold`, best first."""
+def nms(boxes: Tensor, scores: Tensor, threshold: float, groups: Tensor | None = None) -> Tensor:
+    """The boxes that no better, kept box of their group overlaps by more than `threshold`, best first."""
     order = scores.argsort(descending=True, stable=True)
-    rows, columns, _ = (part.cpu().numpy() for part in overlaps(boxes[order], boxes[order], threshold))
-    rows, columns = rows[rows < columns], columns[rows < columns]
+    groups = torch.zeros_like(order) if groups is None else groups[order]
+    rivals = (groups[:, None] == groups).triu(1)
+    rows, columns, _ = (part.cpu().numpy() for part in overlaps(boxes[order], boxes[order], threshold, rivals))
     kept, starts = np.ones(len(boxes), bool), np.searchsorted(rows, np.arange(len(boxes) + 1))
     for row in np.unique(rows):
         if kept[row]:

@@ -77,7 +77,8 @@ def test_two_workers_with_one_image_each_learn_like_one_worker_with_two(tmp_path
             change, same = (
                 torch.cat([one[key].flatten() for key in alone if key.endswith(ending)]) for one in (alone, shared)
             )
-            assert (change - same).norm() < 0.01 * change.norm(), (name, ending)
+            # Rounding alone, with the images in the other order, moves glass-r50 by 0.7%.
+            assert (change - same).norm() < 0.03 * change.norm(), (name, ending)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -8,7 +8,7 @@ import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spotting import RotatedBox
+from spotting import RotatedBox, SpotError
 from spotting.data.scenes import Scene
 from spotting.inference.torch_engine import TorchEngine
 from spotting.models import architecture
@@ -60,6 +60,9 @@ def test_overlaps_and_nms_agree_with_torchvision_at_angle_0():
     assert torch.allclose(dense, expected * (expected > 0.2), atol=1e-4)
     scores = torch.randperm(200, generator=torch.Generator().manual_seed(0)).float()
     assert torch.equal(rotated.nms(sized, scores, 0.35), torchvision.ops.nms(corners, scores, 0.35))
+    groups = torch.arange(200) % 3
+    expected = torchvision.ops.batched_nms(corners, scores, groups, 0.35)
+    assert torch.equal(rotated.nms(sized, scores, 0.35, groups), expected)
 
 
 def test_roi_align_agrees_with_torchvision_at_angle_0():
@@ -138,6 +141,33 @@ def test_each_ablation_trains_every_weight_and_reads_true_boxes(features):
     model.recognizer.decoder.class_output.bias.data[40] = 50
     [word] = architecture(config).predict(TorchEngine(model), np.asarray(picture), Options(), [label.polygon])
     assert shapely.Polygon(label.polygon).buffer(0.1).contains(shapely.Polygon(word.polygon))
+
+
+@pytest.mark.parametrize(
+    ("frozen", "true_boxes", "expected"),
+    [
+        (("proposer", "box_head"), True, {"text"}),
+        (("proposer", "box_head"), False, {"box", "text"}),
+        (("mask_head", "recognizer"), False, {"box"}),
+        (("mask_head", "proposer"), True, {"box", "text"}),
+    ],
+)
+def test_a_frozen_branch_runs_only_where_its_boxes_are_needed(frozen, true_boxes, expected):
+    config = ModelConfig(architecture="glass-r50", width=0.03, true_boxes=true_boxes, crop_side=32)
+    model = architecture(config).network()
+    for part in frozen:
+        model.get_submodule(part).requires_grad_(False)
+    batch = {name: torch.as_tensor(part) for name, part in make_batch([], [1], tiny_recipe(model=config)).items()}
+    losses = model(batch, 2, np.random.default_rng(0))
+    sum(losses.values()).backward()
+    assert losses.keys() & {"box", "text"} == expected
+    assert all(weight.grad is not None for weight in model.parameters() if weight.requires_grad)
+
+
+@pytest.mark.parametrize("side", [16, 40])
+def test_a_crop_must_give_two_whole_rows_of_features(side):
+    with pytest.raises(SpotError, match="crop_side"):
+        ModelConfig(architecture="glass-r50", crop_side=side)
 
 
 @pytest.mark.parametrize("angle", [10, -170])
