@@ -32,6 +32,7 @@ _TILE, _TILE_MARGIN = 2560, 256
 _COARSE_VIEW, _COARSE_PIXELS = 0.9, 400_000  # the scale for a small image, and up to what size of view
 _LEAST_SCALE = 0.25  # at which the smallest legible text still leaves a hint
 _SCREEN_SCALE, _SCREEN_PIXELS = 0.5, 3_700_000  # at which a lone small word on a 5K screen does
+_PHOTOGRAPH_SCALE = 0.3  # at which the least that a camera resolves does
 _LARGE, _DISTANCE = 72.0, 0.4  # a word height in a view, and how much smaller the next view is
 _FARTHEST = 224  # the longer side of the view that finds a word which fills the frame
 _FAINT_LOGIT = -1.0
@@ -66,7 +67,7 @@ def _coarse_scale(config: ModelConfig, image: Picture) -> float:
 
     usual = to_pixels(_COARSE_PIXELS, config.coarse_scale, _COARSE_VIEW) * config.search_scale(width, height)
     for_screens = to_pixels(_SCREEN_PIXELS, _LEAST_SCALE, _SCREEN_SCALE)
-    return for_screens if for_screens > usual and is_drawn(image) else max(usual, _LEAST_SCALE)
+    return max(usual, for_screens if is_drawn(image) else min(for_screens, _PHOTOGRAPH_SCALE))
 
 
 def all_views(engine: Engine, image: Picture, first: View, fields: np.ndarray) -> Iterator[View]:

@@ -4,7 +4,6 @@ So the reader mends words that the detector broke or merged, and sees the punctu
 """
 
 from dataclasses import dataclass, replace
-from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -68,12 +67,12 @@ class Candidates:
     def by_cell(self, image: Picture) -> "Candidates":
         """With an outline for each cell, where one ran across a table's rules."""
         cells = cut_at_rules(image, self.strips.regions, (self.scores < _SURELY_ONE_WORD) & ~self.curved)
-        stretches = [cells.get(index, [None]) for index in range(len(self.scores))]
-        sources = owners_of(stretches)
+        sources = owners_of([cells.get(index, [index]) for index in range(len(self.scores))])
         strips = self.strips[sources]
-        for index, stretch in enumerate(chain.from_iterable(stretches)):
-            for regions in (strips.regions, strips.seen) if stretch else ():
-                regions[index] = outlines.part(regions[index], *stretch, 0, 1)
+        for index, stretches in cells.items():
+            for regions in (strips.regions, strips.seen):
+                whole = regions[sources == index][0]
+                regions[sources == index] = [outlines.part(whole, start, end, 0, 1) for start, end in stretches]
         return Candidates(strips, self.curved[sources], self.scores[sources])
 
 
@@ -120,7 +119,9 @@ def _with_whole_addresses(parts: list[Part]) -> list[Part]:
     if len(parts) < 2 or not any(addresses.WHOLE.match(part.text) for part in parts):
         return parts
     regions, joined = np.array([part.region for part in parts]), list[Part]()
-    for line in lines.chains(lines.successors(regions, _WIDEST_IN_ADDRESS)[0]):
+    following, gaps = lines.successors(regions, _WIDEST_IN_ADDRESS)
+    # Two views may each have read the same part.
+    for line in lines.chains(np.where(gaps > -_WIDEST_IN_ADDRESS, following, -1)):
         joined.append(parts[line[0]])
         for part in (parts[index] for index in line[1:]):
             if addresses.goes_on((last := joined[-1]).text, part.text):

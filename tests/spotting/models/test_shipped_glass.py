@@ -104,3 +104,30 @@ def test_two_columns_are_read_one_after_the_other(spotter):
 @pytest.mark.parametrize(("lexicon", "text"), [(["CAT"], "CAT"), (["САТ"], "САТ")])
 def test_a_lexicon_settles_letters_that_look_alike(spotter, lexicon, text):
     assert spotter.read(page("CAT", 48), lexicon=lexicon).text == text
+
+
+@pytest.mark.parametrize("size", [20, 30])
+def test_digits_in_narrow_cells_are_read_once_each(spotter, size):
+    rows = [["North", "9", "0", "7"], ["South", "2", "9", "3"], ["West", "5", "8", "4"]]
+    picture, face = Image.new("RGB", (14 * size, 9 * size), "white"), ImageFont.truetype(DEJAVU, size)
+    pen, edges = ImageDraw.Draw(picture), size * np.array([1, 5, 6.4, 7.8, 9.2])
+    for row, cells in enumerate(rows):
+        top = size * (1 + 2.2 * row)
+        for left, right, text in zip(edges, edges[1:], cells, strict=False):
+            pen.rectangle((left, top, right, top + 2.2 * size), outline="black")
+            pen.text(((left + right) / 2, top + 1.1 * size), text, "black", face, "mm")
+    assert [line.split() for line in spotter.read(picture).text.splitlines()] == rows
+
+
+def test_columns_of_chinese_are_read_downwards_from_the_right(spotter, cjk_font):
+    lines, picture = ["我们今天在北京工作", "中国人民银行的历史"], Image.new("RGB", (220, 400), "white")
+    for column, line in enumerate(lines):
+        for row, character in enumerate(line):
+            place = (140 - 62 * column, 50 + 36 * row)
+            ImageDraw.Draw(picture).text(place, character, "black", ImageFont.truetype(cjk_font, 36), "mm")
+    assert Levenshtein.distance(spotter.read(picture).text, "\n".join(lines)) <= 1
+
+
+@pytest.mark.parametrize("character", "2BG")
+def test_one_large_character_is_found(spotter, character):
+    assert spotter.read(sign({(210, 170): character}, (420, 340), 110)[0]).text == character
