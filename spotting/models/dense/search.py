@@ -72,7 +72,7 @@ def _coarse_scale(config: ModelConfig, image: Picture) -> float:
 
 def all_views(engine: Engine, image: Picture, first: View, fields: np.ndarray) -> Iterator[View]:
     """The coarse view and those that it calls for, each with the words that it answers for."""
-    close_ups = CloseUps(image, fields, _scale_of(first.picture, image))
+    close_ups, is_hinted = CloseUps(image, fields, _scale_of(first.picture, image)), _is_hinted(fields)
     first, answered = replace(first, features=first.features * 1), [first.regions[:0]]
     for close_up in close_ups:
         fields, features = _detect(engine, close_up.picture)
@@ -82,7 +82,9 @@ def all_views(engine: Engine, image: Picture, first: View, fields: np.ndarray) -
         yield from _kept(View(close_up.picture, features, found, regions), own)
     is_missed = (first.found.scores >= _SURELY_A_WORD) & _is_clear_of(first.regions, np.concatenate(answered))
     yield from _kept(first, ~close_ups.takes_over(first.regions) | is_missed)
-    yield from _distant_views(engine, image, first)
+    yield from (
+        _distant_views(engine, image, first) if len(first.regions) else _farthest_views(engine, image, first, is_hinted)
+    )
 
 
 def _is_clear_of(regions: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -94,22 +96,24 @@ def _is_clear_of(regions: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def _distant_views(engine: Engine, image: Picture, nearer: View) -> Iterator[View]:
     """Each is further away, while words still seem large."""
-    if not len(nearer.regions):
-        yield from _farthest_views(engine, image, nearer)
     while (side := max(nearer.picture.shape[:2])) > _FARTHEST and (_heights(nearer.found) > _LARGE).any():
         nearer, _ = view_at(engine, image, side * _DISTANCE / max(image.shape[:2]), nearer.picture)
         yield from _kept(nearer, _heights(nearer.found) / _DISTANCE > _LARGE / LEEWAY)
 
 
-def _farthest_views(engine: Engine, image: Picture, nearer: View) -> Iterator[View]:
+def _farthest_views(engine: Engine, image: Picture, nearer: View, is_hinted: bool) -> Iterator[View]:
     """For an image that showed no word. Letters that fill the frame may not seem words at all."""
     for side in (_FARTHEST, _FARTHEST // 2):
         if side < max(nearer.picture.shape[:2]):
             nearer, fields = view_at(engine, image, side / max(image.shape[:2]), nearer.picture)
             yield from _kept(nearer, np.ones(len(nearer.regions), bool))
-            is_hinted = layout.field_map(fields, layout.CORE).max() > _FAINT_LOGIT
+            is_hinted |= _is_hinted(fields)
             if not is_hinted or (nearer.found.scores >= _SURELY_A_WORD).any():
                 return
+
+
+def _is_hinted(fields: np.ndarray) -> bool:
+    return bool(layout.field_map(fields, layout.CORE).max() > _FAINT_LOGIT)
 
 
 def _kept(view: View, own: np.ndarray) -> list[View]:

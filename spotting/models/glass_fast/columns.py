@@ -46,7 +46,7 @@ def likely_cuts(image: Picture, region: np.ndarray) -> list[np.ndarray]:
         return []
     longer = outlines.grown(region[None], np.array([_SLACK, _SLACK, 0, 0]))
     strip = on_host(straightened(image, longer, _SAMPLES, round(_SAMPLES * (aspect + 2 * _SLACK))))[0].mean(2)
-    ink = np.convolve(strip.std(0), np.ones(3), "same")  # (places along the column,)
+    ink = np.convolve(np.abs(strip - np.median(strip)).mean(0), np.ones(3), "same")  # (places along the column,)
     places = np.linspace(-_SLACK, aspect + _SLACK, len(ink))
     shifts = np.linspace(-_SLACK, _SLACK, _SHIFTS)
     starts, ends = (grid.ravel() for grid in np.meshgrid(shifts, shifts))

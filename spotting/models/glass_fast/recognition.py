@@ -76,8 +76,8 @@ class Recognizer:
         for index, (reading, region) in enumerate(zip(readings, strips.regions, strict=True)):
             if _is_stacked(reading) or (_worth(reading) < _MAY_BE_A_COLUMN and columns.is_vertical(region)):
                 column = columns.downwards(outlines.turned(region[None])[0] if is_turned[index] else region)
-                stacked = self._column(column)
-                if _worth(stacked) > (0 if _is_stacked(reading) else max(_worth(reading), _MAY_BE_A_COLUMN)):
+                stacked = self._column(column, _is_stacked(reading))
+                if _worth(stacked) > max(_worth(reading), _MAY_BE_A_COLUMN):
                     readings[index], is_turned[index] = stacked, not np.array_equal(column, region)
         return readings, is_turned
 
@@ -170,14 +170,14 @@ class Recognizer:
         charset = self.config.charset_of(stage)
         return priors.decode(self.options.restricted(probabilities, charset), charset, upside_down, at_gaps)
 
-    def _column(self, region: np.ndarray) -> Reading:
+    def _column(self, region: np.ndarray, is_marked: bool) -> Reading:
         """The best reading of a few guesses at how many characters stand in it."""
         best = Reading((), 0.0, 0.0)
         for cuts in columns.likely_cuts(self.image, region)[:_COLUMN_GUESSES]:
             row = columns.as_row(self.image, region, cuts, crops.span_aspect(self.config.cjk_charset))
             no_gaps = np.zeros((1, row.shape[2] // STEP), bool)
             [reading] = self._run("reader", row, None, no_gaps)
-            if CJK_MARK in reading.text and self.config.cjk_charset:
+            if (CJK_MARK in reading.text or (is_marked and not reading.text)) and self.config.cjk_charset:
                 [reading] = self._run("cjk_reader", row, None, no_gaps)
             if len((reading := columns.with_long_vowels(reading.as_one_word())).text) == len(cuts) - 1:
                 best = max(best, reading, key=_worth)
