@@ -47,7 +47,7 @@ def _is_wordlike(text: str) -> bool:
 
 def _choices(probabilities: np.ndarray, charset: str) -> list[Choices]:
     steps: list[Choices] = [[] for _ in probabilities]
-    places = np.nonzero(probabilities > _LEAST_CHANCE)
+    places = np.divmod(np.flatnonzero(probabilities > _LEAST_CHANCE), probabilities.shape[1])
     for step, index, chance in zip(*(part.tolist() for part in (*places, probabilities[places])), strict=True):
         if (character := charset[index - 1] if index else "") != " ":
             steps[step].append((character, chance))
