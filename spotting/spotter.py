@@ -41,6 +41,7 @@ _READING_CODE = (
     "inference/**/*.py",
     "models/**/*.py",
     "text/**/*.py",
+    "text/*.npy",
 )
 
 
