@@ -14,6 +14,7 @@ from spotting.models.dense import search
 from spotting.models.dense.outlining import Found, as_words
 from spotting.models.dense.targets import detection_targets
 from spotting.models.glass_fast.crops import CROP_WIDTH, STEP, spans_for
+from spotting.models.glass_fast.mending import mended
 from spotting.models.glass_fast.phrases import joined_labels
 from spotting.models.glass_fast.recognition import Recognizer
 from spotting.models.glass_fast.words import Candidates, read_words
@@ -80,7 +81,7 @@ class GlassFast:
 
     def _words(self, recognizer: Recognizer, candidates: Candidates) -> list[list[Word]]:
         """For each view. Text that is surely there but was not read is a word with no text."""
-        parts = read_words(recognizer, candidates)
+        parts = mended(recognizer, candidates.strips, read_words(recognizer, candidates))
         firsts = np.array([part.members[0] for part in parts])
         regions = np.array([part.region for part in parts])
         confidence, lengths = np.array([scores.as_a_word(part.confidence, part.text) for part in parts]).T

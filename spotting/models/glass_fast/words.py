@@ -4,7 +4,6 @@ So the reader mends words that the detector broke or merged, and sees the punctu
 """
 
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from spotting.geometry.resampling import Picture
 from spotting.models.ctc import Reading, Token
 from spotting.models.dense.outlining import Found
 from spotting.models.dense.search import View
-from spotting.models.glass_fast import addresses, plates
+from spotting.models.glass_fast import addresses
 from spotting.models.glass_fast.cells import cut_at_rules
 from spotting.models.glass_fast.crops import CROP_MARGINS
 from spotting.models.glass_fast.recognition import Recognizer, Strips
@@ -23,7 +22,7 @@ from spotting.text.scripts import UNSPACED
 from spotting.text.shapes import reads_shapes
 
 # In word heights.
-_WIDEST_SPACE, _WIDEST_IN_ADDRESS = 1.9, 0.5
+_WIDEST_SPACE = 1.9  # with a dash in it
 _LONGEST_PHRASE, _LONGEST_WORD = 17.0, 70.0
 _BROKEN = 0.08  # a narrower gap may be within a word, so no phrase ends there
 _LEAST_GAP = -0.05  # that the reader is told of; outlines are a little loose
@@ -31,10 +30,9 @@ _SNAP = 0.55  # a cut this near to where the detector ended a word moves there
 _HALF_SPACE = 0.1
 
 _CLEAR = 0.8  # the detector's score for words that are read together
-_SURELY_ONE_WORD = 0.9
+_SURELY_ONE_WORD = 0.9  # and for an outline that is not searched for a table's rules
 _SURE = 0.9  # the reader's; under it, a phrase's word is also read alone
-_LOST = 0.55
-_LEAST_FOR_A_PLATE, _MOST_BESIDE_A_PLATE = 0.2, 40  # a confidence, and words; more make a page
+_LOST = 0.55  # under it, a word is unlikely to be kept
 _ICON_DOUBT = 5  # the power of the confidence of a sign that starts a line
 _MOST_PRIOR = 4.0  # logit that a word reads the way that the rest do
 
@@ -94,43 +92,7 @@ def read_words(recognizer: Recognizer, candidates: Candidates) -> list[Part]:
         may_part = len(members) == 1 or together[0].confidence < _LOST
         if is_own and may_part and len(apart) >= len(together) and _worth(apart) > _worth(together):
             parts = [part for part in parts if tuple(part.members) != members] + apart
-    return _with_whole_addresses(_with_whole_plates(recognizer, strips, parts))
-
-
-def _with_whole_plates(recognizer: Recognizer, strips: Strips, parts: list[Part]) -> list[Part]:
-    if not recognizer.config.cjk_charset or len(parts) > _MOST_BESIDE_A_PLATE:
-        return parts
-
-    def whole(part: Part) -> Part:
-        own = strips[np.array(part.members * 2)]
-        regions, seen = (plates.lengthened(outline[0], part.text) for outline in (own.regions, own.seen))
-        readings, _ = recognizer.read(replace(own, regions=regions, seen=seen))
-        read = (
-            Part(one.as_one_word().text, one.confidence, at, part.members)
-            for one, at in zip(readings, regions, strict=True)
-        )
-        fitting = [one for one in read if plates.completes(one.text, part.text) and one.confidence > _LEAST_FOR_A_PLATE]
-        return max(fitting, key=attrgetter("confidence"), default=part)
-
-    return [whole(part) if len(part.members) == 1 and plates.may_be_cut_short(part.text) else part for part in parts]
-
-
-def _with_whole_addresses(parts: list[Part]) -> list[Part]:
-    if len(parts) < 2 or not any(addresses.WHOLE.match(part.text) for part in parts):
-        return parts
-    regions, joined = np.array([part.region for part in parts]), list[Part]()
-    following, gaps = lines.successors(regions, _WIDEST_IN_ADDRESS)
-    # Two views may each have read the same part.
-    for line in lines.chains(np.where(gaps > -_WIDEST_IN_ADDRESS, following, -1)):
-        joined.append(parts[line[0]])
-        for part in (parts[index] for index in line[1:]):
-            if addresses.goes_on((last := joined[-1]).text, part.text):
-                [region] = lines.envelopes(np.array([last.region, part.region]), [[0, 1]])
-                confidence = last.confidence * part.confidence
-                joined[-1] = Part(last.text + part.text, confidence, region, last.members + part.members)
-            else:
-                joined.append(part)
-    return joined
+    return parts
 
 
 def _by_member(parts: list[Part]) -> dict[int, list[Part]]:

@@ -11,12 +11,14 @@ from spotting import RotatedBox
 from spotting.data.labels import Label
 from spotting.data.scenes import Scene
 from spotting.geometry import outlines, resampling
-from spotting.geometry.boxes import rotation, transform, translation
+from spotting.geometry.boxes import rotation, transform, translation, upright
 from spotting.models import architecture, ctc, sampling
 from spotting.models.config import ModelConfig
 from spotting.models.dense import layout, targets
 from spotting.models.dense.losses import sine_squared
 from spotting.models.dense.outlining import find_outlines
+from spotting.models.glass_fast.crops import MAX_ASPECT, widths_to_read
+from spotting.models.glass_fast.word_batch import sample_words
 from spotting.models.layers import InterleavedAttention
 from tests.helpers import wrap_angle
 
@@ -129,3 +131,14 @@ def test_every_weight_gets_a_finite_gradient(labels):
     network = model.network()
     sum(network({name: torch.from_numpy(part) for name, part in batch.items()}, 4, rng).values()).backward()
     assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in network.parameters())
+
+
+@pytest.mark.parametrize(("narrow_aspect", "widths"), [(0, {128}), (3, {64, 128})])
+def test_short_words_are_learned_and_read_at_the_same_widths(narrow_aspect, widths):
+    labels = [Label("to", upright((10, 10), (50, 30))), Label("Station", upright((10, 60), (120, 80)))]
+    model, rng = architecture(config := ModelConfig()), np.random.default_rng(0)
+    targets = model.targets([Scene(np.zeros((128, 128, 3), np.uint8), labels)], rng)
+    batch = {name: torch.from_numpy(part) for name, part in targets.items()}
+    samples = sample_words(batch, "words", config.charset, 16, rng, narrow_aspect > 0)
+    regions = outlines.from_polygons([label.polygon for label in labels])
+    assert {sample.width for sample in samples} == set(widths_to_read(regions, MAX_ASPECT, narrow_aspect)) == widths
