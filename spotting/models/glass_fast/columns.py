@@ -19,6 +19,7 @@ _SHIFTS, _STRAYING_COST = 15, 0.5
 _MOST_CHARACTERS = 64
 _SAMPLES = 24  # of the ink, for each width of the column
 _UPRIGHT_STROKE = re.compile("(?<=[ァ-ヶ])[1|lI丨]")  # after katakana
+_DOUBLED = re.compile(r"(.)\1")  # as the reader may give a character that touches its neighbours
 
 
 def is_vertical(region: np.ndarray) -> bool:
@@ -70,7 +71,11 @@ def as_row(image: Picture, region: np.ndarray, cuts: np.ndarray, span_aspect: fl
     return resized(np.hstack(list(characters)), spans * CROP_WIDTH, CROP_HEIGHT)[None]
 
 
-def with_long_vowels(reading: Reading) -> Reading:
-    """In a column, the Japanese mark for a long vowel turns with the text and stands upright."""
-    tokens = (token._replace(text=_UPRIGHT_STROKE.sub("ー", token.text)) for token in reading.tokens)
-    return reading._replace(tokens=tuple(tokens))
+def as_column(reading: Reading, count: int) -> Reading | None:
+    """The reading of a row of `count` characters, if it has that many."""
+    [token] = reading.as_one_word().tokens
+    # In a column, the Japanese mark for a long vowel turns with the text and stands upright.
+    text = _UPRIGHT_STROKE.sub("ー", token.text)
+    if len(text) == count + 1:
+        text = _DOUBLED.sub(r"\1", text)
+    return reading._replace(tokens=(token._replace(text=text),)) if len(text) == count else None

@@ -179,8 +179,8 @@ class Recognizer:
             [reading] = self._run("reader", row, None, no_gaps)
             if (CJK_MARK in reading.text or (is_marked and not reading.text)) and self.config.cjk_charset:
                 [reading] = self._run("cjk_reader", row, None, no_gaps)
-            if len((reading := columns.with_long_vowels(reading.as_one_word())).text) == len(cuts) - 1:
-                best = max(best, reading, key=_worth)
+            if column := columns.as_column(reading, len(cuts) - 1):
+                best = max(best, column, key=_worth)
             if _worth(best) > _SURE_OF_A_COLUMN:
                 break
         return best

@@ -102,5 +102,10 @@ def test_a_plate_is_completed_only_by_a_reading_that_ends_with_its_serial():
     assert plates.completes("皖AD03774", "D03774") and not plates.completes("皖AD03775", "D03774")
 
 
-def test_an_upright_stroke_is_a_long_vowel_only_after_katakana():
-    assert columns.with_long_vowels(read("ユ1ザ1第1", charset=CJK)).text == "ユーザー第1"
+@pytest.mark.parametrize(
+    ("row", "count", "text"),
+    [("ユ1ザ1第1", 6, "ユーザー第1"), ("历历史", 2, "历史"), ("谢谢你", 3, "谢谢你"), ("中国人", 2, None)],
+)
+def test_a_column_has_as_many_characters_as_were_cut(row, count, text):
+    column = columns.as_column(read(row, charset=CJK), count)
+    assert (column and column.text) == text
