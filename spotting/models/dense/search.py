@@ -67,6 +67,8 @@ def _coarse_scale(config: ModelConfig, image: Picture) -> float:
 
     usual = to_pixels(_COARSE_PIXELS, config.coarse_scale, _COARSE_VIEW) * config.search_scale(width, height)
     for_screens = to_pixels(_SCREEN_PIXELS, _LEAST_SCALE, _SCREEN_SCALE)
+    if usual >= for_screens:
+        return usual
     return max(usual, for_screens if is_drawn(image) else min(for_screens, _PHOTOGRAPH_SCALE))
 
 

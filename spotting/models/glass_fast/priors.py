@@ -6,7 +6,7 @@ import numpy as np
 
 from spotting.models import ctc
 from spotting.models.ctc import Reading
-from spotting.models.glass_fast.spacing import weigh_spaces
+from spotting.models.glass_fast.spacing import scale_spaces, weigh_spaces
 from spotting.models.glass_fast.spelling import respelled
 from spotting.text.scripts import MARKS, STACKED_MARK
 from spotting.text.shapes import alphabets_charset, reads_shapes
@@ -23,9 +23,7 @@ def decode(probabilities: np.ndarray, charset: str, upside_down: np.ndarray, at_
     A blurred English word would often gain an accent, so those need a sure example.
     """
     if (space := ctc.classes_of(charset).get(" ")) and at_gaps.any():
-        spaces, odds = probabilities[..., space][at_gaps], _SPACE_ODDS if STACKED_MARK in charset else _CJK_SPACE_ODDS
-        probabilities[at_gaps] /= (1 + spaces * (odds - 1))[:, None]
-        probabilities[..., space][at_gaps] *= odds
+        scale_spaces(probabilities, at_gaps, space, _SPACE_ODDS if STACKED_MARK in charset else _CJK_SPACE_ODDS)
     if STACKED_MARK in charset:
         weigh_spaces(probabilities, charset)
         weighed = probabilities * _odds_among_ascii(charset)

@@ -12,21 +12,27 @@ _RAREST, _SLOPE = 2e5, 1.6  # the rank that an unknown word stands at, and the p
 _BROKEN_NUMBER, _IN_A_NUMBER = re.compile(r"\d[.:] \d\d|\d \.\d"), 0.005
 
 
+def scale_spaces(probabilities: np.ndarray, steps: np.ndarray | slice, space: int, odds: float) -> None:
+    """In place, in (..., classes): at those `steps`, the class `space` gets `odds` times its odds."""
+    spaces = probabilities[..., space]
+    probabilities[steps] /= (1 + spaces[steps] * (odds - 1))[:, None]
+    spaces[steps] *= odds
+
+
 def weigh_spaces(probabilities: np.ndarray, charset: str) -> None:
     """In place, in (N, steps, classes)."""
-    spaces = probabilities[..., ctc.classes_of(charset)[" "]]
+    space = ctc.classes_of(charset)[" "]
+    spaces = probabilities[..., space]
     edges = np.diff(spaces > _LEAST_CHANCE, axis=1, prepend=False, append=False)
     for row in np.flatnonzero(edges.any(1)):
         best = probabilities[row].argmax(1)
         letters = [charset[index - 1] if index else "" for index in (best * (np.diff(best, prepend=0) != 0)).tolist()]
         for start, end in np.flatnonzero(edges[row]).reshape(-1, 2).tolist():
-            run = spaces[row, start:end]
-            if " " not in letters[start:end] or run.max() > _MOST_CHANCE:
+            if " " not in letters[start:end] or spaces[row, start:end].max() > _MOST_CHANCE:
                 continue
             at = letters.index(" ", start)
             odds = _odds("".join(letters[:at]).rpartition(" ")[2], "".join(letters[at + 1 :]).partition(" ")[0])
-            probabilities[row, start:end] /= (1 + run * (odds - 1))[:, None]
-            run *= odds
+            scale_spaces(probabilities[row], np.s_[start:end], space, odds)
 
 
 def _odds(first: str, second: str) -> float:

@@ -16,9 +16,7 @@ _SURE, _HOPELESS = 0.97, 0.06  # a word's confidence
 _LEAST_CHANCE = 0.01  # of a class at one step
 _BEAM = 12
 _LONGEST = 24  # characters
-# A word's odds against an unknown string are (_RAREST / its rank) ** _SLOPE.
-_RAREST, _SLOPE = 5e6, 0.4
-_PAIR_RAREST, _PAIR_SLOPE = 2e6, 0.4
+_RAREST, _PAIR_RAREST, _SLOPE = 5e6, 2e6, 0.4
 _FOREIGN_ODDS = 0.1  # of a character that the rest of the run's language lacks, such as 歷 among Japanese
 
 type Choices = list[tuple[str, float]]
@@ -69,9 +67,14 @@ def _spellings(steps: list[Choices]) -> dict[str, float]:
     return spellings
 
 
+def _odds_by_rank(key: str, rarest: float) -> float:
+    """Against an unknown string, which stands at the rank `rarest`."""
+    return max((rarest / vocabulary.rank_of(key)) ** _SLOPE, 1)
+
+
 def _odds(key: str) -> float:
     is_telling = len(key) >= vocabulary.SHORTEST or not key.isascii()
-    return max((_RAREST / vocabulary.rank_of(key)) ** _SLOPE, 1) if is_telling else 1
+    return _odds_by_rank(key, _RAREST) if is_telling else 1
 
 
 def _by_word(token: Token, steps: list[Choices]) -> Token:
@@ -118,11 +121,7 @@ def _by_pairs(token: Token, steps: list[Choices]) -> Token:
 
 
 def _pair_odds(pair: str) -> float:
-    return (
-        max((_PAIR_RAREST / vocabulary.rank_of(pair)) ** _PAIR_SLOPE, 1)
-        if len(pair) == 2 and min(pair) > "\u3000"
-        else 1
-    )
+    return _odds_by_rank(pair, _PAIR_RAREST) if len(pair) == 2 and min(pair) > "\u3000" else 1
 
 
 def _script_odds(character: str, native: frozenset[str]) -> float:
